@@ -1,0 +1,267 @@
+"""`jit`, and moving arrays to a device."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import traceback
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from jitcore import pipeline
+from jitcore.backends import registry
+from jitcore.backends.base import Backend, DeviceArray
+from jitcore.errors import (
+    BackendError,
+    FallbackWarning,
+    InternalError,
+    JitcoreError,
+    Position,
+    UnsupportedError,
+    is_library_frame,
+    is_raised_by_user,
+    user_position,
+)
+from jitcore.explain import Explanation
+from jitcore.frontend.capture import Capture, Tracer
+from jitcore.frontend.dispatch import MISS, Dispatcher, make_dispatcher
+from jitcore.frontend.inputs import History
+from jitcore.ir import graph
+from jitcore.ir.dtypes import dtype_of
+from jitcore.tracing.builder import is_tracing
+from jitcore.tracing.operator import Operator
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+# Beyond this many, the specialization that went unused the longest is dropped.
+MAX_SPECIALIZATIONS = 64
+# Expressions are interned in one table, so one thread compiles at a time.
+_compiling = threading.RLock()
+
+
+def _forget_lock() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_lock)
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    traces: int
+    compiles: int
+
+
+def _never(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return MISS
+
+
+class Jitted(Generic[Parameters, Result]):
+    """A function that is compiled for the kinds of arguments it is called with."""
+
+    def __init__(self, function: Callable[Parameters, Result], backend: str | None, strict: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.traced_function, self._backend, self._strict = function, backend, strict
+        self._history = History()
+        self._latest: Dispatcher = _never
+        self._dispatchers: tuple[Dispatcher, ...] = ()
+        self._warned: set[str] = set()
+        self._hits = self._traces = self._compiles = 0
+
+    def __call__(self, /, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        result: Result = self._latest(arguments, keywords)
+        if result is MISS:
+            return self._call_slowly(arguments, keywords)  # type: ignore[no-any-return]
+        self._hits += 1
+        return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def cache_info(self) -> CacheInfo:
+        """How many calls found compiled code, how many were traced, and how many programs were built."""
+        return CacheInfo(self._hits, self._traces, self._compiles)
+
+    def trace(self, /, *arguments: Any, **keywords: Any) -> graph.Graph:
+        """The graph for these arguments, with captured arrays as constants. Nothing is run."""
+        with _compiling:
+            capture = Tracer(self.traced_function, History(), DeviceArray, standalone=True).capture(
+                arguments, keywords
+            )
+        if capture.graph is None:
+            raise _located(capture.error) from None
+        return capture.graph
+
+    def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
+        """What a call with these arguments compiles to. Nothing is run."""
+        with _compiling:
+            capture = self._capture(arguments, keywords)
+            if capture.graph is None:
+                return Explanation(self._name, fallbacks=(str(_located(capture.error)),))
+            backend, reason = _choose_backend(self._backend, capture)
+            program = pipeline.lower(capture.graph, backend.target)
+            return Explanation.of(capture.graph, backend, reason, program, backend.compile(program))
+
+    @property
+    def _name(self) -> str:
+        return getattr(self.traced_function, "__name__", "function")
+
+    def _call_slowly(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if is_tracing():
+            raise UnsupportedError(f"{self._name} is called by code that is not being traced")
+        tried = {self._latest}
+        while True:
+            for dispatcher in self._dispatchers:
+                if dispatcher not in tried and (result := dispatcher(arguments, keywords)) is not MISS:
+                    self._hits += 1
+                    self._promote(dispatcher)
+                    return result
+                tried.add(dispatcher)
+            with _compiling:
+                # Another thread may have compiled this very call in the meantime.
+                if tried.issuperset(self._dispatchers):
+                    dispatcher = self._specialize(arguments, keywords)
+                    self._promote(dispatcher)
+                    break
+        if (result := dispatcher(arguments, keywords)) is MISS:
+            raise InternalError(f"the guards of {self._name} refuse the call that they were made for")
+        return result
+
+    def _promote(self, dispatcher: Dispatcher) -> None:
+        others = (other for other in self._dispatchers if other is not dispatcher)
+        self._latest, self._dispatchers = dispatcher, (dispatcher, *others)[:MAX_SPECIALIZATIONS]
+
+    def _capture(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Capture:
+        """Raises what eager Python would have. An error left in the capture is a reason to fall back."""
+        capture = Tracer(self.traced_function, self._history, DeviceArray).capture(arguments, keywords)
+        error = capture.error
+        if error is not None:
+            is_certain = is_raised_by_user(error) or (
+                isinstance(error, JitcoreError) and not isinstance(error, UnsupportedError)
+            )
+            if self._strict or is_certain:
+                raise _located(error) from None
+        return capture
+
+    def _specialize(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Dispatcher:
+        self._traces += 1
+        capture = self._capture(arguments, keywords)
+        if capture.graph is None:
+            return make_dispatcher(capture, functools.partial(self._run_eagerly, capture.error))
+        for node in graph.all_nodes(capture.graph.nodes):
+            if isinstance(node, graph.Callback) and node.fallback:
+                reason = f"{node.description} cannot be compiled"
+                if self._strict:
+                    raise UnsupportedError(node.position.describe(reason))
+                self._warn(f"{reason}, so it is called from the compiled code", node.position)
+        backend, _ = _choose_backend(self._backend, capture)
+        executable = backend.compile(pipeline.lower(capture.graph, backend.target))
+        self._compiles += 1
+        return make_dispatcher(capture, executable.run, executable.checks_arguments)
+
+    def _run_eagerly(self, error: Exception, /, *arguments: Any, **keywords: Any) -> Any:
+        function: Callable[..., Any] = self.traced_function
+        result = function(*arguments, **keywords)
+        # Only now is it clear that the error came from tracing, and was not the function's own.
+        cause = (
+            str(error)
+            if isinstance(error, UnsupportedError)
+            else f"tracing met {type(error).__name__}: {error}"
+        )
+        self._warn(f"{cause}, so {self._name} runs in NumPy", user_position(error.__traceback__))
+        return result
+
+    def _warn(self, reason: str, position: Position) -> None:
+        if (message := f"{position}: {reason}") not in self._warned:
+            self._warned.add(message)
+            warnings.warn_explicit(message, FallbackWarning, position.file, position.line)
+
+
+def _located(error: Exception | None) -> Exception:
+    """`error` with the user's line in its message, and with our own frames taken out of its traceback."""
+    assert error is not None
+    if isinstance(error, JitcoreError):
+        error.args = (user_position(error.__traceback__).describe(str(error)),)
+    if os.environ.get("JITCORE_DEBUG", "0") != "0":
+        return error
+    trace = None
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not is_library_frame(frame) and not frame.f_code.co_filename.startswith("<jitcore"):
+            trace = types.TracebackType(trace, frame, -1, line)
+    return error.with_traceback(trace)
+
+
+def _choose_backend(name: str | None, capture: Capture) -> tuple[Backend, str]:
+    requested = registry.requested_backend(name)
+    homes = {
+        item.example.backend for item in capture.world.inputs.items if isinstance(item.example, DeviceArray)
+    }
+    if homes and (len(homes) > 1 or (requested and requested[0] not in homes)):
+        wanted = f"the {requested[0].name} backend" if requested else "one call"
+        raise BackendError(
+            f"{wanted} cannot use arrays that live on {' and '.join(home.name for home in homes)}; read them back with np.asarray"
+        )
+    if homes:
+        return requested or (homes.pop(), "the arguments are on its device")
+    return requested or registry.automatic_backend()
+
+
+@overload
+def jit(
+    function: Callable[Parameters, Result], /, *, backend: str | None = None, strict: bool = False
+) -> Jitted[Parameters, Result]: ...
+@overload
+def jit(
+    *, backend: str | None = None, strict: bool = False
+) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
+def jit(
+    function: Callable[..., Any] | None = None, /, *, backend: str | None = None, strict: bool = False
+) -> Any:
+    """Compiles a NumPy function. It gives the same results, and is used the same way.
+
+    `backend` names where it runs: "llvm", "numba" or "opencl". With `strict`, what cannot be compiled is an
+    error instead of running in NumPy with a `FallbackWarning`.
+    """
+    return (
+        functools.partial(jit, backend=backend, strict=strict)
+        if function is None
+        else Jitted(function, backend, strict)
+    )
+
+
+def to_device(array: Any, backend: str = "opencl") -> DeviceArray:
+    """A copy of `array` in the device's memory. Calls on it run there, and leave their results there."""
+    if isinstance(array, DeviceArray):
+        return array
+    if isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
+        raise UnsupportedError(
+            f"a {type(array).__name__} would lose its meaning on a device; pass a plain array"
+        )
+    array = np.asarray(array, order="C")
+    return registry.get_backend(backend).upload(
+        array.astype(dtype_of(array.dtype.newbyteorder("=")).numpy, copy=False)
+    )
+
+
+def synchronize() -> None:
+    """Waits until all queued device work is done, and raises any error that it met."""
+    for backend in registry.started_backends():
+        backend.synchronize()
+
+
+@functools.cache
+def _jitted_operator(operator: Operator) -> Jitted[..., Any]:
+    return Jitted(operator, None, strict=True)
+
+
+Operator.run_alone = staticmethod(
+    lambda operator, arguments, options: _jitted_operator(operator)(*arguments, **options)
+)

@@ -1,0 +1,1 @@
+"""The tuned CPU backend: explicit vectors through llvmlite, and one native call per invocation."""

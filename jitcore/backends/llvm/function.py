@@ -1,0 +1,170 @@
+"""Statements as LLVM basic blocks.
+
+Control flow is structured, so phi nodes are placed directly and no optimization pass has to run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from jitcore.backends.llvm.memory import MemoryWriter
+from jitcore.backends.llvm.values import type_of
+from jitcore.errors import InternalError
+from jitcore.ir.buffer import Space
+from jitcore.ir.expr import Var
+from jitcore.ir.loop import Kernel, LoopProgram
+from jitcore.ir.statement import Allocate, Assign, Block, Check, For, If, Place, Statement, Store, While
+
+ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
+
+
+def _type_of_place(place: Place) -> str:
+    return type_of(place.dtype, place.lanes) if isinstance(place, Var) else "ptr"
+
+
+class FunctionWriter(MemoryWriter):
+    """The function has a block called `failed`, and `status` points to where a failure is reported."""
+
+    def __init__(self, program: LoopProgram, declarations: dict[str, str]) -> None:
+        super().__init__(declarations)
+        self.program = program
+        self.status = ""
+        self.loop_depth = 0
+        self._stack: list[str] = []
+
+    def on_stack(self, kind: str, count: int = 1, align: int = 8) -> str:
+        self._stack.append(f"  {(name := self.fresh())} = alloca {kind}, i64 {count}, align {align}")
+        return name
+
+    def field(self, pointer: str, offset: int) -> str:
+        return self.emit(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+
+    def read(self, kind: str, pointer: str, offset: int = 0) -> str:
+        return self.emit(f"load {kind}, ptr {self.field(pointer, offset)}")
+
+    def write(self, kind: str, value: str, pointer: str, offset: int = 0) -> None:
+        self.do(f"store {kind} {value}, ptr {self.field(pointer, offset)}")
+
+    def require(self, condition: str, otherwise: str) -> None:
+        label = self.fresh("next")
+        self.do(f"br i1 {condition}, label %{label}, label %{otherwise}, !prof !0")
+        self.start(label)
+
+    def text(self, header: str) -> str:
+        return "\n".join([f"define {header} #0 {{", "entry:", *self._stack, *self.lines, "}"])
+
+    def block(self, block: Block) -> None:
+        for statement in block:
+            self.statement(statement)
+            self.forget()
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case Assign():
+                pairs = zip(statement.variables, statement.values, strict=True)
+                self.values.update([(var, self.value(value, var.lanes)) for var, value in pairs])
+            case Store():
+                self.store(statement)
+            case For(axis=(position, extent)):
+                limit, self.values[position] = self.value(extent), "0"
+
+                def advance() -> None:
+                    self.values[position] = self.emit(f"add nuw nsw i64 {self.values[position]}, 1")
+
+                self._loop(
+                    statement, lambda: self.emit(f"icmp slt i64 {self.values[position]}, {limit}"), advance
+                )
+                del self.values[position]
+            case While():
+                self._loop(statement, lambda: self.value(statement.condition), lambda: None)
+            case If():
+                self._branch(statement)
+            case Check():
+                self._check(statement)
+            case Allocate(buffer=buffer) if buffer.space is Space.PRIVATE:
+                assert isinstance(buffer.size, int)
+                self.values[buffer] = self.on_stack("i8", buffer.size * buffer.dtype.size, 64)
+            case _:
+                raise InternalError(f"{type(statement).__name__} has no meaning in a CPU kernel")
+
+    def _changed(self, statement: Statement) -> list[Place]:
+        """What has a value before `statement` and may have another after it. Storing changes no pointer."""
+        written = statement.writes
+        resizes = Allocate in statement.kinds
+        return [place for place in self.values if place in written and (resizes or isinstance(place, Var))]
+
+    def _join(self, places: list[Place], arrivals: list[tuple[str, dict[Place, str]]]) -> None:
+        for place in places:
+            sources = ", ".join(f"[{values[place]}, %{label}]" for label, values in arrivals)
+            self.values[place] = self.emit(f"phi {_type_of_place(place)} {sources}")
+
+    def _loop(self, loop: For | While, test: Callable[[], str], advance: Callable[[], None]) -> None:
+        """The test comes once before the loop and then at its bottom, where it costs a single branch."""
+        body, done, carried = self.fresh("loop"), self.fresh("done"), self._changed(loop)
+        self.do(f"br i1 {test()}, label %{body}, label %{done}")
+        before = self.label, dict(self.values)
+        self.start(body)
+        slot, names = len(self.lines), {place: self.fresh() for place in carried}
+        self.values.update(names)
+        self.forget()
+        self.loop_depth += 1
+        self.block(loop.body)
+        self.loop_depth -= 1
+        advance()
+        self.do(f"br i1 {test()}, label %{body}, label %{done}")
+        after = self.label, self.values
+        self.lines[slot:slot] = [
+            f"  {name} = phi {_type_of_place(place)} [{before[1][place]}, %{before[0]}], [{after[1][place]}, %{after[0]}]"
+            for place, name in names.items()
+        ]
+        self.start(done)
+        self.values = dict(before[1])
+        self._join(carried, [before, after])
+
+    def _branch(self, branch: If) -> None:
+        labels, changed, before = (
+            [self.fresh(stem) for stem in ("then", "else", "join")],
+            self._changed(branch),
+            self.values,
+        )
+        self.do(f"br i1 {self.value(branch.condition)}, label %{labels[0]}, label %{labels[1]}")
+        arrivals = []
+        for label, block in zip(labels, branch.blocks, strict=False):
+            self.start(label)
+            self.values = dict(before)
+            self.forget()
+            self.block(block)
+            arrivals.append((self.label, self.values))
+            self.do(f"br label %{labels[2]}")
+        self.start(labels[2])
+        self.values = before
+        self._join(changed, arrivals)
+
+    def _check(self, check: Check) -> None:
+        report, first, passed = self.fresh("report"), self.fresh("first"), self.fresh("passed")
+        self.do(f"br i1 {self.value(check.condition)}, label %{passed}, label %{report}, !prof !0")
+        self.start(report)
+        # Of several threads that fail, one gets to fill in the message.
+        number = self.program.failures.index(check.failure) + 1
+        exchange = self.emit(f"cmpxchg ptr {self.status}, i64 0, i64 {number} monotonic monotonic")
+        self.do(
+            f"br i1 {self.emit(f'extractvalue {{ i64, i1 }} {exchange}, 1')}, label %{first}, label %failed"
+        )
+        self.start(first)
+        for position, detail in enumerate(check.details, 1):
+            self.write("i64", self.value(detail), self.status, 8 * position)
+        self.do("br label %failed")
+        self.start(passed)
+
+
+def kernel_function(program: LoopProgram, kernel: Kernel, name: str, declarations: dict[str, str]) -> str:
+    """The context holds the status pointer, then the kernel's buffers and scalars, eight bytes each."""
+    writer = FunctionWriter(program, declarations)
+    writer.values.update({kernel.task: "%task", kernel.worker: "%worker"})
+    writer.status = writer.read("ptr", "%context")
+    places: tuple[Place, ...] = (*kernel.buffers, *kernel.scalars)
+    for position, place in enumerate(places, 1):
+        writer.values[place] = writer.read(_type_of_place(place), "%context", 8 * position)
+    writer.block(kernel.body)
+    writer.lines += ["  ret void", "failed:", "  ret void"]
+    return writer.text(f"internal void @{name}(ptr %context, i64 %task, i64 %worker)")

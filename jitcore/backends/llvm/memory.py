@@ -1,0 +1,157 @@
+"""Loads and stores as LLVM instructions: whole vectors where lanes are adjacent, and gathers where not."""
+
+from __future__ import annotations
+
+from jitcore.backends.llvm.values import ValueWriter, mangled, type_of
+from jitcore.ir import index
+from jitcore.ir.buffer import Buffer
+from jitcore.ir.dtypes import BOOL, INDEX, UINT8, DType
+from jitcore.ir.expr import TRUE, Const, Expr, Index, Lane, Load, as_expr, is_apply
+from jitcore.ir.statement import Store
+
+# Up to this stride, one wide load and a shuffle beat a load for each lane.
+_SHUFFLED_STRIDE = 4
+# What a load reads when its guard is false. No vector is longer.
+ZEROS = "@zeros = internal constant [8192 x i8] zeroinitializer, align 64"
+
+
+def _stored_type(buffer: Buffer) -> DType:
+    return UINT8 if buffer.dtype is BOOL else buffer.dtype
+
+
+def _leading_lanes(guard: Expr, lanes: int) -> int | None:
+    """How many lanes are on, if the guard is known to be just the first so many."""
+    if guard is TRUE:
+        return lanes
+    if (
+        is_apply(guard, "less")
+        and isinstance(guard.operands[0], Lane)
+        and isinstance(guard.operands[1], Const)
+    ):
+        return int(guard.operands[1].value)
+    return None
+
+
+class MemoryWriter(ValueWriter):
+    def address(self, buffer: Buffer, offset: Index) -> str:
+        element, offsets = type_of(_stored_type(buffer)), type_of(INDEX, as_expr(offset).lanes)
+        return self.emit(
+            f"getelementptr {element}, ptr {self.values[buffer]}, {offsets} {self.value(offset)}"
+        )
+
+    def load(self, node: Load) -> str:
+        value = self._load(node.buffer, node.indices[0], node.guard, node.lanes)
+        return (
+            self.emit(f"icmp ne {type_of(UINT8, node.lanes)} {value}, zeroinitializer")
+            if node.dtype is BOOL
+            else value
+        )
+
+    def _load(self, buffer: Buffer, offset: Expr, guard: Expr, lanes: int) -> str:
+        dtype = _stored_type(buffer)
+        element, kind, align = type_of(dtype), type_of(dtype, lanes), ("i32", str(dtype.size))
+        stride, start = (index.linear_in(offset, Lane(lanes)) or (None, 0)) if lanes > 1 else (1, offset)
+        count = _leading_lanes(guard, lanes)
+
+        def block(first: Index, length: int) -> str:
+            pointer = self.address(buffer, first)
+            if count is None:
+                pointer = self.emit(f"select i1 {self.value(guard)}, ptr {pointer}, ptr @zeros")
+            return self.emit(
+                f"load {element if lanes == 1 else f'<{length} x {element}>'}, ptr {pointer}, align {dtype.size}"
+            )
+
+        def masked(intrinsic: str, pointer: tuple[str, str]) -> str:
+            mask = type_of(BOOL, lanes), self.value(guard, lanes)
+            return self.call(kind, intrinsic, pointer, align, mask, (kind, "zeroinitializer"))
+
+        def gather() -> str:
+            pointers = self._addresses(buffer, offset, lanes)
+            return masked(f"llvm.masked.gather.{mangled(dtype, lanes)}.v{lanes}p0", pointers)
+
+        if isinstance(stride, Expr):
+            adjacent = lambda: self._load(buffer, start + Lane(lanes), guard, lanes)  # noqa: E731
+            return self.either(self.value(index.equal(stride, 1)), kind, adjacent, gather)
+        if stride is None or stride == 0 or (count is None and guard.lanes > 1):
+            return (
+                masked(f"llvm.masked.load.{mangled(dtype, lanes)}.p0", ("ptr", self.address(buffer, start)))
+                if stride == 1
+                else gather()
+            )
+        active = lanes if count is None else count
+        if stride == 1 and active == lanes:
+            return block(start, lanes)
+        if abs(stride) <= _SHUFFLED_STRIDE:
+            lowest, length = min(stride, 0) * (active - 1), abs(stride) * (active - 1) + 1
+            chosen = [lane * stride - lowest if lane < active else length for lane in range(lanes)]
+            return self.shuffle(block(start + lowest, length), element, length, chosen)
+        result = "zeroinitializer"
+        for lane in range(active):
+            value = self._load(buffer, as_expr(start + lane * stride), guard if count is None else TRUE, 1)
+            result = self.emit(f"insertelement {kind} {result}, {element} {value}, i32 {lane}")
+        return result
+
+    def _addresses(self, buffer: Buffer, offset: Expr, lanes: int) -> tuple[str, str]:
+        pointers = self.address(buffer, offset)
+        return f"<{lanes} x ptr>", pointers if offset.lanes > 1 else self.splat(pointers, "ptr", lanes)
+
+    def store(self, store: Store) -> None:
+        lanes = max(expr.lanes for expr in store.expressions)
+        value = self.value(store.value, lanes)
+        if store.buffer.dtype is BOOL:
+            value = self.emit(f"zext {type_of(BOOL, lanes)} {value} to {type_of(UINT8, lanes)}")
+        if store.guard is TRUE or store.guard.lanes > 1:
+            self._store(store.buffer, store.indices[0], value, store.guard, lanes)
+        else:
+            self.either(
+                self.value(store.guard),
+                "void",
+                lambda: self._store(store.buffer, store.indices[0], value, TRUE, lanes),
+                str,
+            )
+
+    def _store(self, buffer: Buffer, offset: Expr, value: str, guard: Expr, lanes: int) -> str:
+        dtype = _stored_type(buffer)
+        element, kind, align = type_of(dtype), type_of(dtype, lanes), ("i32", str(dtype.size))
+        stride, start = (index.linear_in(offset, Lane(lanes)) or (None, 0)) if lanes > 1 else (1, offset)
+        count = _leading_lanes(guard, lanes)
+
+        def masked(intrinsic: str, pointer: tuple[str, str]) -> str:
+            return self.call(
+                "void",
+                intrinsic,
+                (kind, value),
+                pointer,
+                align,
+                (type_of(BOOL, lanes), self.value(guard, lanes)),
+            )
+
+        def scatter() -> str:
+            return masked(
+                f"llvm.masked.scatter.{mangled(dtype, lanes)}.v{lanes}p0",
+                self._addresses(buffer, offset, lanes),
+            )
+
+        if isinstance(stride, Expr):
+            adjacent = lambda: self._store(buffer, start + Lane(lanes), value, guard, lanes)  # noqa: E731
+            return self.either(self.value(index.equal(stride, 1)), "void", adjacent, scatter)
+        if stride is None or count is None:
+            return (
+                masked(f"llvm.masked.store.{mangled(dtype, lanes)}.p0", ("ptr", self.address(buffer, start)))
+                if stride == 1
+                else scatter()
+            )
+        if abs(stride) == 1:
+            if stride == -1 or count < lanes:
+                value, kind = (
+                    self.shuffle(value, element, lanes, range(count)[::stride]),
+                    f"<{count} x {element}>",
+                )
+            self.do(
+                f"store {kind} {value}, ptr {self.address(buffer, start + min(stride, 0) * (count - 1))}, align {dtype.size}"
+            )
+            return ""
+        for lane in range(count):
+            part = self.emit(f"extractelement {kind} {value}, i32 {lane}")
+            self._store(buffer, as_expr(start + lane * stride), part, TRUE, 1)
+        return ""

@@ -1,0 +1,300 @@
+"""Expressions as LLVM instructions."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+
+from jitcore.ir import index, scalar
+from jitcore.ir.dtypes import BOOL, FLOAT32, INDEX, DType
+from jitcore.ir.expr import Affine, AnyLane, Apply, Const, Expr, Lane, Load, Shuffle, Var, as_expr
+from jitcore.ir.statement import Place
+
+# Spelled for floats, signed integers and unsigned ones.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "", ""),
+    "quotient": ("", "sdiv", "udiv"),
+    "remainder": ("", "srem", "urem"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    **{name: ("", name, name) for name in ("and", "or", "xor")},
+}
+_INTRINSICS = {
+    "multiply_add": ("fmuladd", "", ""),
+    "abs": ("fabs", "", ""),
+    "minimum": ("", "smin", "umin"),
+    "maximum": ("", "smax", "umax"),
+    **{name: (name, "", "") for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
+}
+
+
+def type_of(dtype: DType, lanes: int = 1) -> str:
+    name = (
+        "i1"
+        if dtype is BOOL
+        else ("float" if dtype is FLOAT32 else "double")
+        if dtype.is_float
+        else f"i{dtype.bits}"
+    )
+    return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+def mangled(dtype: DType, lanes: int) -> str:
+    """How the name of an intrinsic mentions a type."""
+    return (f"v{lanes}" if lanes > 1 else "") + f"{'f' if dtype.is_float else 'i'}{dtype.bits}"
+
+
+def literal(dtype: DType, value: float) -> str:
+    if dtype.is_float:
+        return "0x" + struct.pack(">d", value).hex().upper()
+    return str(value).lower() if dtype is BOOL else str(value)
+
+
+def lane_numbers(numbers: Sequence[int], kind: str = "i32") -> str:
+    return f"<{', '.join(f'{kind} {number}' for number in numbers)}>"
+
+
+class ValueWriter:
+    """Appends the instructions of one function. Variables and buffers are SSA values, kept in `values`."""
+
+    def __init__(self, declarations: dict[str, str]) -> None:
+        self.declarations = declarations
+        self.lines: list[str] = []
+        self.values: dict[Place, str] = {}
+        self.label = "entry"
+        self._known: dict[tuple[Expr, int], str] = {}
+        self._count = 0
+
+    def fresh(self, stem: str = "%t") -> str:
+        self._count += 1
+        return f"{stem}{self._count}"
+
+    def emit(self, instruction: str) -> str:
+        name = self.fresh()
+        self.lines.append(f"  {name} = {instruction}")
+        return name
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
+
+    def call(self, result: str, name: str, *arguments: tuple[str, str]) -> str:
+        self.declarations.setdefault(
+            name, f"declare {result} @{name}({', '.join(kind for kind, _ in arguments)})"
+        )
+        text = f"call {result} @{name}({', '.join(f'{kind} {value}' for kind, value in arguments)})"
+        if result != "void":
+            return self.emit(text)
+        self.do(text)
+        return ""
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def forget(self) -> None:
+        """Drops the values of expressions, after memory or a variable has changed."""
+        self._known = {}
+
+    def either(self, condition: str, kind: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
+        """The value of one of two pieces of code, of which only that one runs."""
+        labels, known, arms = [self.fresh(stem) for stem in ("then", "else", "join")], self._known, []
+        self.do(f"br i1 {condition}, label %{labels[0]}, label %{labels[1]}")
+        for label, arm in zip(labels, (then, otherwise), strict=False):
+            self.start(label)
+            self._known = dict(known)
+            arms.append(f"[{arm()}, %{self.label}]")
+            self.do(f"br label %{labels[2]}")
+        self.start(labels[2])
+        self._known = known
+        return self.emit(f"phi {kind} {', '.join(arms)}") if kind != "void" else ""
+
+    def splat(self, value: str, element: str, lanes: int) -> str:
+        if not value.startswith("%"):
+            return f"splat ({element} {value})"
+        first = self.emit(f"insertelement <{lanes} x {element}> poison, {element} {value}, i32 0")
+        return self.emit(
+            f"shufflevector <{lanes} x {element}> {first}, <{lanes} x {element}> poison, <{lanes} x i32> zeroinitializer"
+        )
+
+    def shuffle(self, vector: str, element: str, lanes: int, selection: Sequence[int]) -> str:
+        kind = f"<{lanes} x {element}>"
+        return self.emit(
+            f"shufflevector {kind} {vector}, {kind} zeroinitializer, <{len(selection)} x i32> {lane_numbers(selection)}"
+        )
+
+    def value(self, expr: index.Index, lanes: int = 1) -> str:
+        """`expr` with at least `lanes` lanes."""
+        expr = as_expr(expr)
+        key = expr, max(lanes, expr.lanes)
+        if key not in self._known:
+            widened = expr.lanes < lanes
+            text = (
+                self.splat(self.value(expr), type_of(expr.dtype), lanes) if widened else self._compute(expr)
+            )
+            self._known[key] = text
+        return self._known[key]
+
+    def load(self, node: Load) -> str:
+        raise NotImplementedError
+
+    def _compute(self, node: Expr) -> str:
+        match node:
+            case Const():
+                return literal(node.dtype, node.value)
+            case Var():
+                return self.values[node]
+            case Lane():
+                return lane_numbers(range(node.lanes), "i64")
+            case Affine():
+                return self._affine(node)
+            case Load():
+                return self.load(node)
+            case AnyLane(operands=(vector,)):
+                bits = self.emit(
+                    f"bitcast {type_of(BOOL, vector.lanes)} {self.value(vector)} to i{vector.lanes}"
+                )
+                return self.emit(f"icmp ne i{vector.lanes} {bits}, 0")
+            case Shuffle(operands=(vector,), selection=(lane,)):
+                return self.emit(
+                    f"extractelement {type_of(node.dtype, vector.lanes)} {self.value(vector)}, i32 {lane}"
+                )
+            case Shuffle(operands=(vector,)):
+                return self.shuffle(self.value(vector), type_of(node.dtype), vector.lanes, node.selection)
+        assert isinstance(node, Apply)
+        return self._lane_comparison(node) or self._apply(node)
+
+    def _affine(self, node: Affine) -> str:
+        terms, kind = list(zip(node.operands, node.coefficients, strict=True)), type_of(INDEX, node.lanes)
+        # What is the same in every lane is summed as a scalar.
+        uniform = [term for term in terms if term[0].lanes < node.lanes]
+        start = index.combine(uniform, _wrapped(node.constant))
+        total = None if start == 0 else self.value(start, node.lanes)
+        for term, coefficient in terms:
+            if term.lanes == node.lanes:
+                value = self.value(term)
+                if coefficient != 1:
+                    value = self.emit(f"mul {kind} {value}, {self.value(_wrapped(coefficient), node.lanes)}")
+                total = value if total is None else self.emit(f"add {kind} {total}, {value}")
+        assert total is not None
+        return total
+
+    def _lane_comparison(self, node: Apply) -> str | None:
+        """A comparison of positions that differ by their lane alone, done in 32 bits rather than 64."""
+        if (
+            node.operation not in ("less", "less_equal")
+            or node.lanes == 1
+            or node.operands[0].dtype is not INDEX
+        ):
+            return None
+        parts = index.linear_in(node.operands[1] - node.operands[0], Lane(node.lanes))
+        if parts is None or not isinstance(parts[0], int) or abs(parts[0]) > 1 << 20:
+            return None
+        slope, reach = parts[0], abs(parts[0]) * node.lanes + 1
+        clamped = self.emit(f"trunc i64 {self.value(index.clamp(parts[1], -reach, reach))} to i32")
+        numbers = lane_numbers([-slope * lane for lane in range(node.lanes)])
+        return self.emit(
+            f"{_INSTRUCTIONS[node.operation][1]} <{node.lanes} x i32> {numbers}, {self.splat(clamped, 'i32', node.lanes)}"
+        )
+
+    def _apply(self, node: Apply) -> str:
+        operation, lanes, first, last = node.operation, node.lanes, node.operands[0], node.operands[-1]
+        dtype = last.dtype
+        kind, column = type_of(dtype, lanes), 0 if dtype.is_float else 1 if dtype.kind == "i" else 2
+        if (simpler := _in_simpler_terms(node)) is not None:
+            return self.value(simpler, lanes)
+        if operation == "select":
+            chosen = ", ".join(f"{kind} {self.value(item, lanes)}" for item in node.operands[1:])
+            return self.emit(f"select {type_of(BOOL, first.lanes)} {self.value(first)}, {chosen}")
+        operands = [self.value(item, lanes) for item in node.operands]
+        if operation in _INSTRUCTIONS:
+            return self.emit(f"{_INSTRUCTIONS[operation][column]} {kind} {', '.join(operands)}")
+        if operation in _INTRINSICS:
+            name = f"llvm.{_INTRINSICS[operation][column]}.{mangled(dtype, lanes)}"
+            return self.call(kind, name, *((kind, operand) for operand in operands))
+        if operation == "negate":
+            return self.emit(f"fneg {kind} {operands[0]}")
+        if operation in ("floordiv", "mod"):
+            return self._floor_division(node, kind, operands[0])
+        if operation in ("cast", "bitcast"):
+            return self._convert(node, kind, operands[0])
+        return self._library_call(node, operands)
+
+    def _floor_division(self, node: Apply, kind: str, dividend: str) -> str:
+        value, divisor = node.operands[0], self.value(index.maximum(node.operands[1], 1), node.lanes)
+        if index.nonnegative(value):
+            return self.emit(
+                f"{'udiv' if node.operation == 'floordiv' else 'urem'} {kind} {dividend}, {divisor}"
+            )
+        # Complementing a negative dividend, and then the quotient, rounds down.
+        sign = self.emit(f"ashr {kind} {dividend}, {self.value(63, node.lanes)}")
+        quotient = self.emit(f"udiv {kind} {self.emit(f'xor {kind} {dividend}, {sign}')}, {divisor}")
+        quotient = self.emit(f"xor {kind} {quotient}, {sign}")
+        if node.operation == "floordiv":
+            return quotient
+        return self.emit(f"sub {kind} {dividend}, {self.emit(f'mul {kind} {quotient}, {divisor}')}")
+
+    def _convert(self, node: Apply, kind: str, value: str) -> str:
+        source, target, result = node.operands[0].dtype, node.dtype, type_of(node.dtype, node.lanes)
+        if kind == result:
+            return value
+        if node.operation == "bitcast":
+            instruction = "bitcast"
+        elif source.is_float and target.is_float:
+            instruction = "fpext" if target.size > source.size else "fptrunc"
+        elif source.is_float:
+            # Out of range, this keeps what the processor gives, as NumPy does.
+            return self.emit(
+                f"freeze {result} "
+                + self.emit(f"fpto{'s' if target.kind == 'i' else 'u'}i {kind} {value} to {result}")
+            )
+        elif target.is_float:
+            instruction = "sitofp" if source.kind == "i" else "uitofp"
+        else:
+            instruction = "trunc" if target.size < source.size else "sext" if source.kind == "i" else "zext"
+        return self.emit(f"{instruction} {kind} {value} to {result}")
+
+    def _library_call(self, node: Apply, operands: list[str]) -> str:
+        name, element, kind = (
+            node.operation + "f" * (node.dtype is FLOAT32),
+            type_of(node.dtype),
+            type_of(node.dtype, node.lanes),
+        )
+        if node.lanes == 1:
+            return self.call(element, name, *((element, operand) for operand in operands))
+        result = "poison"
+        for lane in range(node.lanes):
+            arguments = [
+                (element, self.emit(f"extractelement {kind} {operand}, i32 {lane}")) for operand in operands
+            ]
+            result = self.emit(
+                f"insertelement {kind} {result}, {element} {self.call(element, name, *arguments)}, i32 {lane}"
+            )
+        return result
+
+
+def _wrapped(number: int) -> int:
+    return (number + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def _in_simpler_terms(node: Apply) -> Expr | None:
+    """Operations that LLVM lacks, or has with another meaning or a slower one."""
+    first, last, dtype = node.operands[0], node.operands[-1], node.dtype
+    if node.operation in ("minimum", "maximum") and dtype.is_float:
+        first, last = (last, first) if isinstance(first, Const) else (first, last)
+        beats = (lambda a, b: a > b) if node.operation == "maximum" else (lambda a, b: a < b)
+        # One instruction on x86 gives its second operand for a NaN; only the other's NaN needs more.
+        if isinstance(last, Const) and last.value == last.value and last.value != 0:
+            return scalar.select(beats(last, first), last, first)
+        return scalar.select(scalar.is_nan(first), first, scalar.select(beats(first, last), first, last))
+    if node.operation == "not":
+        return first ^ scalar.constant(dtype, True if dtype is BOOL else -1)
+    if dtype.is_integer and node.operation in ("negate", "abs"):
+        return 0 - first if node.operation == "negate" else scalar.apply("maximum", first, 0 - first)
+    return None

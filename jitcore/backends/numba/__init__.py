@@ -1,0 +1,1 @@
+"""The portable CPU backend: the loop IR as Python, compiled by Numba."""

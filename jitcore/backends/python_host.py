@@ -1,0 +1,177 @@
+"""A program's host statements as a Python function, for backends whose kernels are launched from Python."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitcore.backends.base import Listing
+from jitcore.backends.python_source import PythonWriter, interpreter_namespace, python_names, type_name
+from jitcore.ir.dtypes import INDEX
+from jitcore.ir.expr import Apply, Index, Var, as_expr
+from jitcore.ir.loop import Launch, LoopProgram, nodes_in
+from jitcore.ir.statement import Allocate, ArrayView, Callback, ScalarArgument, Statement
+
+Layout = tuple[Any, np.dtype[Any], tuple[int, ...], tuple[int, ...]]
+
+
+class Runtime(abc.ABC):
+    """The memory and launches of one call. Memory is whatever the backend likes; the host only indexes it.
+
+    A layout is memory with the dtype, shape and strides (in elements) of the array that it holds.
+    """
+
+    @abc.abstractmethod
+    def argument(self, array: Any, dtype: np.dtype[Any], written: bool) -> Any:
+        """The memory of an argument, from its lowest address, as elements of `dtype`."""
+
+    @abc.abstractmethod
+    def constant(self, number: int) -> Any: ...
+
+    @abc.abstractmethod
+    def allocate(self, size: int) -> Any:
+        """`size` bytes."""
+
+    @abc.abstractmethod
+    def typed(self, memory: Any, dtype: np.dtype[Any]) -> Any: ...
+
+    @abc.abstractmethod
+    def launch(self, number: int, tasks: int, *arguments: Any) -> None: ...
+
+    @abc.abstractmethod
+    def fetch(self, layout: Layout) -> NDArray[Any]: ...
+
+    @abc.abstractmethod
+    def send(self, layout: Layout, array: Any) -> None: ...
+
+    @abc.abstractmethod
+    def finish(self, results: Sequence[Layout]) -> tuple[Any, ...]: ...
+
+    def call(
+        self, function: Callable[..., Sequence[Any]], arguments: Sequence[Layout], results: Sequence[Layout]
+    ) -> None:
+        arrays = [self.fetch(layout) for layout in arguments]
+        for layout, array in zip(results, call_back(function, arrays), strict=True):
+            self.send(layout, array)
+
+
+def call_back(function: Callable[..., Sequence[Any]], arrays: Sequence[NDArray[Any]]) -> Sequence[Any]:
+    for array in arrays:
+        array.flags.writeable = False
+    return function(*arrays)
+
+
+def strided(memory: Any, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
+    """The array with this layout whose lowest address is the start of `memory`."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    origin = sum(-stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True) if stride < 0)
+    return np.ndarray(
+        shape, dtype, memory, origin * dtype.itemsize, [step * dtype.itemsize for step in strides]
+    )
+
+
+class _HostWriter(PythonWriter):
+    def __init__(self, program: LoopProgram) -> None:
+        super().__init__(program, python_names())
+        self.program = program
+        self.objects: dict[str, Any] = {}
+
+    def hold(self, hint: str, item: object) -> str:
+        name = next((name for name, held in self.objects.items() if held is item), None) or self.names.fresh(
+            hint
+        )
+        self.objects[name] = item
+        return name
+
+    def dtype(self, dtype: np.dtype[Any]) -> str:
+        return self.hold(f"{dtype.name}_dtype", dtype)
+
+    def sizes(self, values: Sequence[Index]) -> str:
+        return f"({''.join(text + ', ' for text in self.evaluate([*map(as_expr, values)]))})"
+
+    def layouts(self, views: Sequence[ArrayView]) -> str:
+        texts = (
+            f"({self.names(v.buffer)}, {self.dtype(v.dtype.numpy)}, {self.sizes(v.shape)}, {self.sizes(v.strides)})"
+            for v in views
+        )
+        return f"[{', '.join(texts)}]"
+
+    def fail(self, report: list[str]) -> None:
+        self.line(
+            f"raise {self.hold('failures', self.program.failures)}[{report[0]} - 1].exception([{', '.join(report[1:])}])"
+        )
+
+    def other(self, statement: Statement, values: list[str]) -> None:
+        match statement:
+            case Launch(kernel=kernel):
+                arguments = [
+                    str(self.program.kernels.index(kernel)),
+                    values[0],
+                    *map(self.names, kernel.buffers),
+                    *values[1:],
+                ]
+                self.line(f"runtime.launch({', '.join(arguments)})  # {self.names(kernel)}")
+            case Allocate(buffer=buffer):
+                memory = f"runtime.allocate(({values[0]}) * {buffer.dtype.size})"
+                self.line(f"{self.names(buffer)} = runtime.typed({memory}, {self.dtype(buffer.dtype.numpy)})")
+            case Callback():
+                function = self.hold("callback", statement.function)
+                self.line(
+                    f"runtime.call({function}, {self.layouts(statement.arguments)}, {self.layouts(statement.results)})"
+                )
+
+    def function(self) -> None:
+        signature = self.program.signature
+        parameters = [self.names.fresh("argument") for _ in signature.arguments]
+        self.line(f"def host({', '.join(['runtime', *parameters])}):")
+        with self.indented():
+            for number, (name, argument) in enumerate(zip(parameters, signature.arguments, strict=True)):
+                self._bind(name, argument, number in signature.written)
+            for number, buffer in enumerate(self.program.constants):
+                self.line(f"{self.names(buffer)} = runtime.constant({number})")
+            for slot in self.program.workspace:
+                name = self.names.fresh("slot")
+                self.line(f"{name} = runtime.allocate({self.evaluate([as_expr(slot.size)])[0]})")
+                for buffer in slot.buffers:
+                    self.line(
+                        f"{self.names(buffer)} = runtime.typed({name}, {self.dtype(buffer.dtype.numpy)})"
+                    )
+            self.block(self.program.body)
+            self.line(f"return runtime.finish({self.layouts(signature.results)})")
+
+    def _bind(self, name: str, argument: ArrayView | ScalarArgument, written: bool) -> None:
+        if isinstance(argument, ScalarArgument):
+            variables, kind = argument.variables, type_name(argument.dtype)
+            value = name if variables[0].dtype is INDEX else f"{kind}({name})"
+            if argument.dtype.is_compound:
+                value = f"np.array([{name}], {kind}).view({type_name(variables[0].dtype)})"
+            self.line(f"{', '.join(map(self.names, variables))}{',' * argument.dtype.is_compound} = {value}")
+            return
+        for axis, (extent, stride) in enumerate(zip(argument.shape, argument.strides, strict=True)):
+            if isinstance(extent, Var):
+                self.line(f"{self.names(extent)} = {name}.shape[{axis}]")
+            if isinstance(stride, Var) and stride in self.program.signature.stride_variables:
+                self.line(f"{self.names(stride)} = {name}.strides[{axis}] // {argument.dtype.size}")
+        memory = f"runtime.argument({name}, {self.dtype(argument.buffer.dtype.numpy)}, {written})"
+        self.line(f"{self.names(argument.buffer)} = {memory}")
+
+
+def compile_host(program: LoopProgram) -> tuple[Callable[..., tuple[Any, ...]], Listing]:
+    """A function of a `Runtime` and the program's arguments."""
+    writer = _HostWriter(program)
+    writer.names.fresh("host")
+    writer.function()
+    namespace = interpreter_namespace() | writer.objects
+    exec(compile(writer.source, "<jitcore host>", "exec"), namespace)
+    host: Callable[..., tuple[Any, ...]] = namespace["host"]
+    if any(
+        isinstance(node, Apply) and node.dtype is not INDEX and node.dtype.kind != "b"
+        for node in nodes_in(program.body)
+    ):
+        host = np.errstate(all="ignore")(host)
+    return host, Listing("host", writer.source)

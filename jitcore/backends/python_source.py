@@ -1,0 +1,196 @@
+"""The loop IR as Python. Numba compiles the kernels' text, and the same text runs as it stands."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitcore.backends.text import SourceWriter, bare
+from jitcore.errors import InternalError
+from jitcore.ir import index
+from jitcore.ir.buffer import Space
+from jitcore.ir.dtypes import BOOL, ELEMENT_TYPES, INDEX, DType
+from jitcore.ir.expr import TRUE, Affine, Apply, Const, Expr, Load, Var
+from jitcore.ir.loop import FAILURE_DETAILS, Kernel, LoopProgram
+from jitcore.ir.printer import Names, affine_text
+from jitcore.ir.statement import Allocate, Assign, Block, Check, For, If, Statement, Store, While
+
+_INFIX = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floordiv": "//", "mod": "%"},
+    **{"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"},
+    **{"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="},
+}
+# Operations that NumPy has under another name. The rest of its own go by theirs.
+_NUMPY_NAMES = {
+    **{name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")},
+    **{"pow": "power", "remainder": "fmod"},
+}
+SPECIAL_FUNCTIONS = {"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma, "tgamma": math.gamma}
+
+
+def _like_c(name: str, function: Callable[[float], float]) -> Callable[[float], float]:
+    def call(x: float) -> float:
+        try:
+            return function(x)
+        except OverflowError:
+            return math.copysign(math.inf, x) if name == "tgamma" else math.inf
+        except ValueError:
+            return math.inf if name == "lgamma" else math.copysign(math.inf, x) if x == 0 else math.nan
+
+    return call
+
+
+def _convert(value: Any, kind: type[np.generic]) -> Any:
+    return np.asarray(value).astype(kind)[()]
+
+
+def _reinterpret(value: Any, source: type[np.generic], kind: type[np.generic]) -> Any:
+    return source(value).view(kind)
+
+
+def interpreter_namespace() -> dict[str, Any]:
+    """What the text refers to, for running it uncompiled."""
+    special = {name: _like_c(name, function) for name, function in SPECIAL_FUNCTIONS.items()}
+    types = {type_name(dtype): dtype.numpy.type for dtype in ELEMENT_TYPES}
+    return {
+        "np": np,
+        "inf": math.inf,
+        "nan": math.nan,
+        "convert": _convert,
+        "reinterpret": _reinterpret,
+        **special,
+        **types,
+    }
+
+
+def type_name(dtype: DType) -> str:
+    return "bool_" if dtype is BOOL else dtype.numpy.name
+
+
+def python_names() -> Names:
+    return Names([*keyword.kwlist, *vars(builtins), *interpreter_namespace(), "status", "runtime"])
+
+
+class PythonWriter(SourceWriter):
+    """Indices are Python ints and everything else a NumPy scalar, whose type each operation keeps."""
+
+    def __init__(self, program: LoopProgram, names: Names) -> None:
+        super().__init__(names)
+        self.failures = {failure: number for number, failure in enumerate(program.failures, 1)}
+
+    def define(self, name: str, node: Expr, text: str) -> None:
+        self.line(f"{name} = {text}")
+
+    def spell(self, node: Expr, operands: list[str]) -> str:
+        match node:
+            case Const(value=value):
+                plain = node.dtype in (INDEX, BOOL)
+                return repr(value) if plain else f"{type_name(node.dtype)}({value!r})"
+            case Var():
+                return self.names(node)
+            case Affine():
+                return f"({affine_text(node, operands)})"
+            case Load():
+                text = f"{self.names(node.buffer)}[{bare(operands[0])}]"
+                text = f"int({text})" if node.dtype is INDEX else text
+                return (
+                    text
+                    if node.guard is TRUE
+                    else f"({text} if {operands[1]} else {type_name(node.dtype)}(0))"
+                )
+        assert isinstance(node, Apply)
+        return self._operation(node, operands)
+
+    def _operation(self, node: Apply, operands: list[str]) -> str:
+        operation, dtype, kind = node.operation, node.dtype, type_name(node.dtype)
+        first, last, listed = operands[0], operands[-1], ", ".join(map(bare, operands))
+        if operation == "select":
+            return f"({operands[1]} if {first} else {last})"
+        if operation == "bitcast":
+            return f"reinterpret({listed}, {type_name(node.operands[0].dtype)}, {kind})"
+        if operation == "cast":
+            exact = dtype.is_float or np.can_cast(node.operands[0].dtype.numpy, dtype.numpy)
+            text = f"{kind}({listed})" if exact else f"convert({listed}, {kind})"
+            return f"int({listed if exact else text})" if dtype is INDEX else text
+        if dtype is BOOL and operation in ("and", "or", "not"):
+            return f"(not {first})" if operation == "not" else f"({first} {_INFIX[operation]} {last})"
+        if operation in ("floordiv", "mod") and index.interval(node.operands[1])[0] < 1:
+            last = f"max({bare(last)}, 1)"
+        if operation in _INFIX:
+            text = f"({first} {_INFIX[operation]} {last})"
+        elif operation in ("minimum", "maximum") and not dtype.is_float:
+            text = f"{operation[:3]}({listed})"
+        else:
+            text = {
+                "negate": f"({kind}(0) - {first})" if dtype.is_integer else f"(-{first})",
+                "not": f"(~{first})",
+                "multiply_add": f"({first} * {operands[len(operands) // 2]} + {last})",
+                "quotient": f"(({first} - {kind}(np.fmod({listed}))) // {last})",
+                **{name: f"{kind}({name}({listed}))" for name in SPECIAL_FUNCTIONS},
+            }.get(operation, f"np.{_NUMPY_NAMES.get(operation, operation)}({listed})")
+        # Numba widens narrow integers as it computes, so they are wrapped back each time.
+        return f"{kind}({bare(text)})" if dtype.is_integer and dtype.size < 8 else text
+
+    def suite(self, header: str, block: Block) -> None:
+        self.line(header)
+        with self.indented():
+            self.block(block)
+            if not block:
+                self.line("pass")
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, While):
+            self.line("while True:")
+            with self.indented():
+                self.line(f"if not ({self.evaluate([statement.condition])[0]}): break")
+                self.block(statement.body)
+            return
+        values = self.evaluate(statement.expressions)
+        match statement:
+            case Assign():
+                self.line(f"{', '.join(map(self.names, statement.variables))} = {', '.join(values)}")
+            case Store():
+                guard = "" if statement.guard is TRUE else f"if {values[2]}: "
+                self.line(f"{guard}{self.names(statement.buffer)}[{values[0]}] = {values[1]}")
+            case For():
+                self.suite(f"for {self.names(statement.axis.var)} in range({values[0]}):", statement.body)
+            case If():
+                self.suite(f"if {values[0]}:", statement.then)
+                if statement.otherwise:
+                    self.suite("else:", statement.otherwise)
+            case Check():
+                self.line(f"if not ({values[0]}):")
+                with self.indented():
+                    self.fail(
+                        [str(self.failures[statement.failure]), *values[1:], *"0" * FAILURE_DETAILS][
+                            : FAILURE_DETAILS + 1
+                        ]
+                    )
+            case Allocate(buffer=buffer) if buffer.space is Space.PRIVATE:
+                self.line(f"{self.names(buffer)} = np.empty({values[0]}, {type_name(buffer.dtype)})")
+            case _:
+                self.other(statement, values)
+
+    def fail(self, report: list[str]) -> None:
+        self.line(f"{', '.join(f'status[{number}]' for number in range(len(report)))} = {', '.join(report)}")
+        self.line("return")
+
+    def other(self, statement: Statement, values: list[str]) -> None:
+        raise InternalError(f"{type(statement).__name__} has no meaning in a Python kernel")
+
+
+def kernel_source(program: LoopProgram, kernel: Kernel, name: str) -> str:
+    names = python_names()
+    writer = PythonWriter(program, names)
+    parameters = [
+        *map(names, (kernel.task, kernel.worker)),
+        "status",
+        *map(names, kernel.buffers + kernel.scalars),
+    ]
+    writer.suite(f"def {name}({', '.join(parameters)}):", kernel.body)
+    return writer.source

@@ -1,0 +1,99 @@
+"""Generates the function that checks a capture's guards, runs its program and rebuilds the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Final
+
+import numpy as np
+
+from jitcore.frontend.capture import Capture
+from jitcore.frontend.inputs import Input
+from jitcore.ir import index
+from jitcore.ir.expr import Index, Var, variables_of
+
+# What a dispatcher returns for a call that its guards refuse.
+MISS: Final = object()
+Dispatcher = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+def make_dispatcher(capture: Capture, run: Callable[..., Any], checks_arguments: bool = False) -> Dispatcher:
+    """`run` gets the graph's inputs or, if there is no graph, the original arguments."""
+    world, inputs = capture.world, capture.world.inputs.items
+    names = [f"input_{number}" for number in range(len(inputs))]
+    checks = [f"if not ({guard}): return MISS" for guard in world.guards]
+    checks += [f"{name} = {item.source}" for name, item in zip(names, inputs, strict=True)]
+    # A write that tracing refused, and turned into an error, is only right while the array is read-only.
+    checks += [f"if {source}.flags.writeable: return MISS" for source in world.inputs.read_only]
+    checks += () if checks_arguments else _argument_checks(capture, names)
+    lines = ["def dispatch(arguments, keywords):", "    try:", *(f"        {line}" for line in checks)]
+    lines += ["    except (LookupError, AttributeError, TypeError, ValueError):", "        return MISS"]
+    if capture.graph is None:
+        lines.append("    return run(*arguments, **keywords)")
+    else:
+        lines += [
+            f"    results = run({', '.join(names)})",
+            f"    return MISS if results is NotImplemented else {capture.result}",
+        ]
+    namespace = {**world.held, "MISS": MISS, "run": run, "np": np}
+    exec(compile("\n".join(lines), "<jitcore dispatch>", "exec"), namespace)
+    dispatcher: Dispatcher = namespace["dispatch"]  # type: ignore[assignment]
+    return dispatcher
+
+
+def _argument_checks(capture: Capture, names: list[str]) -> Iterator[str]:
+    inputs, hold = capture.world.inputs.items, capture.world.hold
+    bound: dict[Var, str] = {}
+    written = [
+        n
+        for n, item in zip(names, inputs, strict=True)
+        if capture.graph and item.declaration.value in capture.graph.writes
+    ]
+
+    def text(size: Index) -> str:
+        terms, constant = index.split(size)
+        products = (
+            " * ".join([str(scale), *(bound[var] for var in index.factors(term))])
+            for term, scale in terms.items()
+        )  # type: ignore[index]
+        return " + ".join([str(constant), *products])
+
+    def matches(size: Index, actual: str) -> str:
+        if variables_of([size]) <= bound.keys():
+            return f"{actual} == {text(size)}"
+        assert isinstance(size, Var)
+        bound[size] = f"({actual})"
+        return f"{size.lower} <= {actual} <= {size.upper}"
+
+    def conditions(name: str, item: Input) -> Iterator[str]:
+        declaration, example = item.declaration, item.example
+        yield f"type({name}) is {hold(type(example))}"
+        if declaration.symbol is not None:
+            yield matches(declaration.symbol, name)
+        if declaration.scalar_type is not None:
+            return
+        shape = declaration.value.shape
+        yield f"{name}.dtype == {hold(example.dtype)} and len({name}.shape) == {len(shape)}"
+        yield from (matches(extent, f"{name}.shape[{axis}]") for axis, extent in enumerate(shape))
+        if not isinstance(example, np.ndarray):
+            return
+        yield f"{name}.flags.{'behaved' if name in written else 'aligned'}"
+        for axis, stride in enumerate(declaration.strides if 0 not in shape else ()):
+            actual = f"{name}.strides[{axis}]"
+            fits = (
+                f"{actual} % {example.itemsize} == 0 and {matches(stride, f'{actual} // {example.itemsize}')}"
+            )
+            yield f"({name}.shape[{axis}] == 1 or {fits})"
+
+    for name, item in zip(names, inputs, strict=True):
+        yield f"if not ({' and '.join(conditions(name, item))}): return MISS"
+    arrays = {
+        name: item.example
+        for name, item in zip(names, inputs, strict=True)
+        if item.declaration.scalar_type is None
+    }
+    for name, other in ((name, other) for name in written for other in arrays if other != name):
+        if isinstance(arrays[name], np.ndarray) and isinstance(arrays[other], np.ndarray):
+            yield f"if np.may_share_memory({name}, {other}): return MISS"
+        else:
+            yield f"if {name} is {other}: return MISS"

@@ -1,0 +1,83 @@
+"""Plans memory: temporaries whose size has a bound on entry share slots of one workspace.
+
+Nothing is then allocated inside loops, and a chain of stages needs only as much memory as is alive at once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from jitcore.ir import index
+from jitcore.ir.buffer import Buffer, Space
+from jitcore.ir.expr import Index, Var
+from jitcore.ir.loop import LoopProgram, Slot, buffers_in
+from jitcore.ir.statement import Allocate, Block, Statement, all_statements, map_statements
+
+# A bound above this many elements comes from the range of an integer type, not from the size of any array.
+_USELESS_BOUND = 1 << 31
+
+
+def bounded_size(buffer: Buffer, known: frozenset[Var]) -> Index | None:
+    """The most elements that `buffer` can have, in terms of the `known` variables."""
+    bound = index.bound_over(buffer.size, known)
+    if bound is None or (bound != buffer.size and index.typical(bound) >= _USELESS_BOUND):
+        return None
+    return index.plain(index.maximum(bound, 0))
+
+
+@dataclass
+class _Slot:
+    size: Index
+    busy_until: int
+    buffers: list[Buffer] = field(default_factory=list)
+
+
+def plan_buffers(program: LoopProgram) -> LoopProgram:
+    lives = _lifetimes(program.body)
+    resized = {
+        item.buffer for item in all_statements(program.body) if isinstance(item, Allocate) and item.resize
+    }
+    slots: list[_Slot] = []
+    for buffer, (start, end) in sorted(lives.items(), key=lambda item: item[1][0]):
+        count = bounded_size(buffer, program.signature.variables)
+        if buffer.space is not Space.TEMPORARY or buffer in resized or count is None:
+            continue
+        size = index.plain(count * buffer.dtype.size)
+        free = [slot for slot in slots if slot.busy_until < start]
+        if not free:
+            slots.append(_Slot(size, end))
+        slot = min(free or slots[-1:], key=lambda slot: abs(index.typical(slot.size) - index.typical(size)))
+        slot.size, slot.busy_until = index.plain(index.maximum(slot.size, size)), end
+        slot.buffers.append(buffer)
+    planned = {buffer for slot in slots for buffer in slot.buffers}
+    body = map_statements(
+        program.body, lambda item: () if isinstance(item, Allocate) and item.buffer in planned else (item,)
+    )
+    return LoopProgram(program.signature, body, tuple(Slot(slot.size, tuple(slot.buffers)) for slot in slots))
+
+
+def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int]]:
+    """The first and last step at which each allocated buffer matters. A use in a loop lasts as long as it."""
+    lives: dict[Buffer, tuple[int, int]] = {}
+    allocated: set[Buffer] = set()
+    step = 0
+
+    def touch(statement: Statement, first: int, candidates: set[Buffer]) -> None:
+        for buffer in buffers_in([statement]):
+            if buffer in candidates:
+                lives[buffer] = min(lives.get(buffer, (first,))[0], first), step
+
+    def visit(block: Block) -> None:
+        nonlocal step
+        for statement in block:
+            step += 1
+            if isinstance(statement, Allocate):
+                allocated.add(statement.buffer)
+                continue
+            first, outer = step, set(allocated) if statement.blocks else allocated
+            for inner in statement.blocks:
+                visit(inner)
+            touch(statement, first, outer)
+
+    visit(body)
+    return lives

@@ -1,0 +1,220 @@
+"""Fusion by substitution: a pointwise stage is computed where it is read, instead of being stored.
+
+Producers are visited from last to first, so each one's readers have already found the statement that they
+end up in. A producer is inlined when that repeats little work and nothing it reads is overwritten before
+those statements are done.
+"""
+
+from __future__ import annotations
+
+import bisect
+import collections
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer, Space
+from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr, loads_in, variables_of, walk
+from jitcore.ir.index import Axis
+from jitcore.ir.stage import Stage, StageProgram
+from jitcore.ir.statement import Allocate, Block, For, Place, Statement, Store, While, all_statements
+from jitcore.lower import dependence
+
+# Operations per element that are cheaper to repeat than to store and load again.
+_RECOMPUTE_LIMIT = 8
+# Chains are cut at this many stages, which bounds the size of a kernel and the depth of recursion.
+_MAX_CHAIN = 100
+_MAX_USES = 32
+
+
+@dataclass(frozen=True)
+class _Site:
+    """A statement that evaluates expressions, with the loops around it from the outside in."""
+
+    statement: Statement
+    loops: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class _Use:
+    """A load, in terms of the site that it ends up in."""
+
+    site: _Site
+    indices: tuple[Expr, ...]
+    chain: int = field(compare=False)
+
+
+def inline_producers(program: StageProgram) -> StageProgram:
+    plan = _Plan(program.body, frozenset())
+    # Copying several shifted views to keep an in-place update safe is worse than storing its result first.
+    pinned = frozenset(
+        load.buffer for site in plan.overlapping for load in loads_in(site.statement.expressions)
+    )
+    if pinned:
+        plan = _Plan(program.body, pinned)
+    return StageProgram(program.signature, plan.rewrite(program.body))
+
+
+def _axes_of(loop: Statement) -> Iterable[Axis]:
+    return loop.axes if isinstance(loop, Stage) else [loop.axis] if isinstance(loop, For) else []
+
+
+def _as_producer(statement: Statement) -> Store | None:
+    """The store of a statement that does nothing but fill a whole temporary."""
+    body = statement.body if isinstance(statement, Stage) and not statement.reduction else (statement,)
+    store = body[0] if len(body) == 1 else None
+    if not isinstance(store, Store) or store.buffer.space is not Space.TEMPORARY or store.guard is not TRUE:
+        return None
+    extents = dict[Expr, object](_axes_of(statement)) | {as_expr(0): 1}
+    return store if [extents.get(item) for item in store.indices] == list(store.buffer.shape) else None
+
+
+class _Plan:
+    def __init__(self, body: Block, pinned: frozenset[Buffer]) -> None:
+        self.numbers: dict[Statement, int] = {}
+        self.ends: dict[Statement, int] = {}
+        self.sites: list[_Site] = []
+        self.writers: dict[Place, list[_Site]] = collections.defaultdict(list)
+        self._number(body, ())
+        self.uses: dict[Buffer, dict[_Use, None]] = collections.defaultdict(dict)
+        self.inlined: dict[Buffer, Store] = {}
+        self.dropped: set[Statement] = set()
+        self.copied_for: collections.Counter[_Site] = collections.Counter()
+        pinned |= {buffer for site in self.sites for buffer in site.statement.sources}
+        producers = {store: item for item in all_statements(body) if (store := _as_producer(item))}
+        for site in reversed(self.sites):
+            store = site.statement
+            if isinstance(store, Store) and store in producers and store.buffer not in pinned:
+                outside = site.loops if producers[store] is store else site.loops[:-1]
+                if self._inline(store, outside):
+                    self.dropped.add(producers[store])
+                    continue
+            for load in loads_in(site.statement.expressions):
+                self.uses[load.buffer][_Use(site, load.indices, 0)] = None
+        self.overlapping = [site for site, count in self.copied_for.items() if count > 1]
+        self.expand = scalar.Rewriter(self._expand, lambda node: not node.buffers.isdisjoint(self.inlined))
+
+    def _number(self, block: Block, loops: tuple[Statement, ...]) -> None:
+        for statement in block:
+            inside = (*loops, statement) if isinstance(statement, Stage | For | While) else loops
+            # A stage evaluates what it reduces after its body.
+            if isinstance(statement, Stage):
+                self._number(statement.body, inside)
+            self.numbers[statement] = len(self.sites)
+            self.sites.append(site := _Site(statement, inside))
+            if not isinstance(statement, Allocate) or statement.resize:
+                for place in statement.targets:
+                    self.writers[place].append(site)
+            for inner in () if isinstance(statement, Stage) else statement.blocks:
+                self._number(inner, inside)
+            self.ends[statement] = len(self.sites) - 1
+
+    def _inline(self, store: Store, outside: tuple[Statement, ...]) -> bool:
+        uses = list(self.uses[store.buffer])
+        if (
+            len(self.writers[store.buffer]) > 1
+            or len(uses) > _MAX_USES
+            or any(use.chain > _MAX_CHAIN for use in uses)
+        ):
+            return False
+        loads = loads_in([store.value])
+        if uses and not self._pays(store, uses, outside):
+            return False
+        moved = [(use, self._place(store, use.indices)) for use in uses]
+        if not all(
+            self._is_safe(store, use, [place(load) for load in loads], outside) for use, place in moved
+        ):
+            return False
+        for use, place in moved:
+            for load in loads:
+                self.uses[load.buffer][_Use(use.site, tuple(map(place, load.indices)), use.chain + 1)] = None
+        self.inlined[store.buffer] = store
+        return True
+
+    @staticmethod
+    def _place(store: Store, indices: tuple[Expr, ...]) -> scalar.Rewriter:
+        pairs = zip(store.indices, indices, strict=True)
+        return scalar.substitution({var: item for var, item in pairs if isinstance(var, Var)})
+
+    def _pays(self, store: Store, uses: list[_Use], outside: tuple[Statement, ...]) -> bool:
+        value = store.value
+        if not value.operands or (
+            isinstance(value, Load) and value.guard is TRUE and len(loads_in([value])) == 1
+        ):
+            return True
+        evaluations = 0
+        for use in uses:
+            mentioned, repeats = variables_of(use.indices), 1
+            loops = [loop for loop in use.site.loops if loop not in outside]
+            axes = [axis for loop in loops for axis in _axes_of(loop)]
+            for loop in loops:
+                repeats *= index.TYPICAL_SIZE if isinstance(loop, While) else 1
+            extents = [max(index.typical(extent), 1) for _, extent in axes]
+            for (var, _), extent in zip(axes, extents, strict=True):
+                repeats *= 1 if var in mentioned else extent
+            # Overlapping windows and gathers mention every position, yet read elements many times.
+            points = index.product(extents)
+            assert isinstance(points, int)
+            evaluations += max(repeats, round(points / max(index.typical(store.buffer.size), 1)))
+        if evaluations <= 1:
+            return True
+        cost = scalar.cost([value])
+        if not value.buffers:
+            return cost <= _RECOMPUTE_LIMIT
+        # Repeating this stage would repeat whatever is inlined into it, so it has to be near its inputs.
+        return (evaluations - 1) * self._chain_cost(value, _RECOMPUTE_LIMIT) <= _RECOMPUTE_LIMIT
+
+    def _chain_cost(self, value: Expr, budget: int) -> int:
+        total = scalar.cost([value])
+        for load in loads_in([value]):
+            (writer, *others) = self.writers[load.buffer] or [None]
+            source = writer.statement if writer and not others else None
+            if total <= budget and isinstance(source, Store) and source.buffer.space is Space.TEMPORARY:
+                total += self._chain_cost(source.value, budget - total) - 1
+        return total
+
+    def _is_safe(self, store: Store, use: _Use, loads: list[Expr], outside: tuple[Statement, ...]) -> bool:
+        """Whether the producer's inputs still hold the same values when `use` reads them."""
+        loops = [loop for loop in use.site.loops if loop not in outside]
+        start, end = (
+            self.numbers[store],
+            self.ends[loops[0]] if loops else self.numbers[use.site.statement] - 1,
+        )
+        for place in store.reads - {store.buffer, *store.indices}:
+            writers = self.writers.get(place, [])
+            first = bisect.bisect_right(writers, start, key=lambda site: self.numbers[site.statement])
+            for site in writers[first:]:
+                writer = site.statement
+                if self.numbers[writer] > end:
+                    break
+                if not isinstance(writer, Store):
+                    return False
+                own = site is use.site and all(isinstance(loop, Stage) for loop in loops)
+                varying = [place for loop in site.loops if loop not in outside for place in loop.writes]
+                written = dependence.renamed(writer.indices, varying)
+                for load in (node for node in walk(loads) if isinstance(node, Load) and node.buffer is place):
+                    same_element = (
+                        own and load.indices == writer.indices and not any(i.buffers for i in load.indices)
+                    )
+                    if not same_element and not dependence.disjoint(load.indices, written):
+                        whole = index.typical(store.buffer.size) * 2 > index.typical(
+                            index.product(a.extent for loop in loops for a in _axes_of(loop))
+                        )
+                        self.copied_for[use.site] += own and whole
+                        return False
+        return True
+
+    def _expand(self, node: Expr) -> Expr:
+        if not isinstance(node, Load) or node.buffer not in self.inlined:
+            return node
+        store = self.inlined[node.buffer]
+        value = self.expand(scalar.guarded(node.guard)(self._place(store, node.indices)(store.value)))
+        return value if isinstance(value, Load) else scalar.select(node.guard, value, 0)
+
+    def rewrite(self, block: Block) -> Block:
+        kept = (
+            s
+            for s in block
+            if s not in self.dropped and not (isinstance(s, Allocate) and s.buffer in self.inlined)
+        )
+        return tuple(statement.map(self.expand, self.rewrite) for statement in kept)

@@ -1,0 +1,193 @@
+"""Fusion of loops: neighbouring stages that share their outer axes become one, and what they pass to each
+other shrinks to a row or a variable.
+
+That gives matrix products their epilogues, softmax its single row kernel, and sibling results one pass.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+
+from jitcore.ir import index
+from jitcore.ir.buffer import Buffer, Space, memory_order
+from jitcore.ir.expr import Expr, Load, Var
+from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction, make_stage, work
+from jitcore.ir.statement import (
+    Allocate,
+    Assign,
+    Block,
+    Callback,
+    Check,
+    Statement,
+    all_statements,
+    contains,
+    map_blocks,
+    relocate,
+)
+from jitcore.lower import dependence
+
+# How far back a stage looks for a partner, and how large a merged body may grow.
+_WINDOW = 40
+_MAX_STATEMENTS = 200
+# Below this many operations, nothing is lost by running on one thread or work-group.
+_SMALL_WORK = 1 << 15
+
+
+def merge_stages(program: StageProgram, parallelism: int) -> StageProgram:
+    """`parallelism` is how many independent rows it takes to keep the target busy."""
+    body = _merge_block(program.body, parallelism)
+    users = collections.Counter(
+        place for statement in all_statements(body) for place in _own_buffers(statement)
+    )
+    return StageProgram(program.signature, _contract_block(body, users))
+
+
+def _merge_block(block: Block, parallelism: int) -> Block:
+    merged: list[Statement] = []
+    for statement in block:
+        if not (isinstance(statement, Stage) and _merge_backwards(merged, statement, parallelism)):
+            merged.append(statement)
+    return tuple(
+        map_blocks(
+            item, functools.partial(_merge_block, parallelism=1 if isinstance(item, Stage) else parallelism)
+        )
+        for item in merged
+    )
+
+
+def _is_ordered(first: Statement, second: Statement) -> bool:
+    """Whether `second` has to stay after `first`. What follows a check may rely on it."""
+    effects = contains([first], Callback) or contains([second], Callback)
+    checks = contains([first], Check) and not isinstance(second, Allocate)
+    return effects or checks or dependence.conflict(first, second)
+
+
+def _merge_backwards(block: list[Statement], stage: Stage, parallelism: int) -> bool:
+    for position in reversed(range(max(len(block) - _WINDOW, 0), len(block))):
+        partner = block[position]
+        if not isinstance(partner, Stage) or not (combined := _merge(partner, stage, parallelism)):
+            continue
+        # Of the statements in between, those that `stage` depends on go before the pair and the rest after.
+        before: list[Statement] = []
+        after: list[Statement] = []
+        for other in reversed(block[position + 1 :]):
+            needed = any(_is_ordered(other, later) for later in (stage, *before))
+            (before if needed else after).insert(0, other)
+        if not any(_is_ordered(partner, other) for other in before):
+            block[position:] = [*before, combined, *after]
+            return True
+    return False
+
+
+def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
+    shared = {place for place in (first.reads | first.writes) & second.reads if isinstance(place, Buffer)}
+    pairs = zip(first.extents, second.extents, strict=False)
+    depth = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    if not shared or len(first.body) + len(second.body) > _MAX_STATEMENTS:
+        return None
+    if first.reduction and not second.reads.isdisjoint(first.reduction.results):
+        return None
+    for count in range(depth, 0, -1):
+        complete = count == len(first.axes) == len(second.axes)
+        if not complete:
+            rows = index.typical(index.product(first.extents[:count]))
+            too_few = rows < parallelism and index.typical(work(first) + work(second)) > _SMALL_WORK
+            if too_few or first.reduction or second.reduction:
+                return None
+        if as_contraction(second) or (
+            as_contraction(first) and not (complete and second.is_innermost and not second.reduction)
+        ):
+            return None
+        aligned = second.reindexed(
+            first.axes[:count] + second.axes[count:], first.positions[:count] + second.positions[count:]
+        )
+        accesses = itertools.product(*({*dependence.accesses([item])} for item in (first, aligned)))
+        if dependence.independent(first.positions[:count], accesses, first.writes | aligned.writes):
+            return _join(first, aligned, count, complete)
+    return None
+
+
+def _join(first: Stage, second: Stage, count: int, complete: bool) -> Stage:
+    reductions = [item.reduction for item in (first, second) if item.reduction]
+    reduction = reductions[0] if reductions else None
+    if len(reductions) == 2:
+        one, other = reductions
+        reduction = Reduction(
+            one.combiner.beside(other.combiner), one.values + other.values, one.results + other.results
+        )
+    body = [s for item in (first, second) for s in make_stage(item.axes[count:], item.body, label=item.label)]
+    if complete and first.reduction:
+        # The first reduction's values are evaluated last, so they must not see the second body's stores.
+        names = tuple(Var("term", value.dtype) for value in first.reduction.values)
+        if any(not value.buffers.isdisjoint(second.writes) for value in first.reduction.values):
+            assert reduction is not None
+            body.insert(len(first.body), Assign(names, first.reduction.values))
+            reduction = replace(reduction, values=names + reduction.values[len(names) :])
+    return Stage(first.axes[:count], tuple(body), reduction, second.label)
+
+
+def _own_buffers(statement: Statement) -> Iterable[Buffer]:
+    places = {
+        *statement.targets,
+        *statement.sources,
+        *(b for expr in statement.expressions for b in expr.buffers),
+    }
+    return [] if isinstance(statement, Allocate) else [place for place in places if isinstance(place, Buffer)]
+
+
+def _contract_block(block: Block, users: collections.Counter[Buffer]) -> Block:
+    """Moves each temporary that only one stage uses, a slice per point, into that stage."""
+    local = {
+        item.buffer for item in block if isinstance(item, Allocate) and item.buffer.space is Space.TEMPORARY
+    }
+    result: list[Statement] = []
+    moved: set[Buffer] = set()
+    for statement in block:
+        if isinstance(statement, Stage):
+            inside = collections.Counter(
+                b for item in all_statements([statement]) for b in _own_buffers(item)
+            )
+            for buffer in (b for b, count in inside.items() if b in local and count == users[b]):
+                if smaller := _privatize(statement, buffer, users):
+                    statement = smaller
+                    moved.add(buffer)
+        result.append(map_blocks(statement, lambda inner: _contract_block(inner, users)))
+    return tuple(item for item in result if not (isinstance(item, Allocate) and item.buffer in moved))
+
+
+def _privatize(stage: Stage, buffer: Buffer, users: collections.Counter[Buffer]) -> Stage | None:
+    used = {access.indices for access in dependence.accesses([stage]) if access.buffer is buffer}
+    columns = [set(column) for column in zip(*used, strict=True)]
+    if not all({var} in columns for var in stage.positions):
+        return None
+    kept = [
+        axis
+        for axis, column in enumerate(columns)
+        if buffer.shape[axis] != 1 and not any(column == {var} for var in stage.positions)
+    ]
+    order = memory_order([buffer.strides[axis] for axis in kept])
+    row = Buffer.dense(buffer.name, buffer.dtype, [buffer.shape[axis] for axis in kept], order=order)
+    users[row] = users[buffer]
+    var = Var(buffer.name, buffer.dtype)
+
+    def place(indices: tuple[Expr, ...]) -> Load | Var:
+        return Load(row, [indices[axis] for axis in kept]) if kept else var
+
+    (moved,) = relocate((stage,), {buffer: place})
+    assert isinstance(moved, Stage)
+    if not kept and not _assigned_first(moved, var):
+        return None
+    return replace(moved, body=(Allocate(row), *moved.body) if kept else moved.body)
+
+
+def _assigned_first(stage: Stage, var: Var) -> bool:
+    """Whether `var` is set by the stage's own statements before any use, and never by an inner stage."""
+    first = next((item for item in stage.body if var in item.reads | item.writes), None)
+    inner = (item for item in all_statements(stage.body) if isinstance(item, Stage))
+    return (
+        isinstance(first, Assign) and var not in first.reads and not any(var in item.writes for item in inner)
+    )

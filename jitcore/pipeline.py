@@ -1,0 +1,58 @@
+"""Every pass from a graph to a loop program, in order."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TypeVar
+
+from jitcore.ir.graph import Graph
+from jitcore.ir.loop import LoopProgram
+from jitcore.ir.printer import Printer
+from jitcore.ir.stage import StageProgram
+from jitcore.ir.verify import verify_graph, verify_loops, verify_stages
+from jitcore.lower.buffers import plan_buffers
+from jitcore.lower.flatten import flatten_memory
+from jitcore.lower.inline import inline_producers
+from jitcore.lower.merge import merge_stages
+from jitcore.lower.parallelize import parallelize_loops
+from jitcore.lower.scalars import tidy_scalars
+from jitcore.lower.stages import lower_stages
+from jitcore.schedule.cpu.program import schedule_cpu
+from jitcore.target import CpuTarget, Target
+from jitcore.transforms.decompose import decompose
+from jitcore.transforms.simplify import simplify
+
+Level = TypeVar("Level", Graph, StageProgram, LoopProgram)
+
+
+def lower(graph: Graph, target: Target) -> LoopProgram:
+    graph = _after("tracing", graph)
+    graph = _after("decompose", decompose(graph))
+    graph = _after("simplify", simplify(graph))
+    stages = _after("lower_stages", lower_stages(graph))
+    stages = _after("tidy_scalars", tidy_scalars(stages))
+    stages = _after("inline_producers", inline_producers(stages))
+    stages = _after("merge_stages", merge_stages(stages, target.parallelism))
+    stages = _after("parallelize_loops", parallelize_loops(stages, target.parallelism))
+    stages = _after("flatten_memory", flatten_memory(stages))
+    loops = schedule_cpu(stages, target) if isinstance(target, CpuTarget) else schedule_gpu(stages, target)
+    return _after("plan_buffers", plan_buffers(_after("schedule", loops)))
+
+
+def _after(name: str, program: Level) -> Level:
+    """JITCORE_DEBUG=1 verifies the IR after each pass, and 2 prints it too."""
+    level = os.environ.get("JITCORE_DEBUG", "0")
+    if level == "2":
+        print(
+            f"# after {name}\n{program if isinstance(program, Graph) else Printer().program(program)}\n",
+            file=sys.stderr,
+        )
+    if level in ("1", "2"):
+        if isinstance(program, Graph):
+            verify_graph(program)
+        elif isinstance(program, StageProgram):
+            verify_stages(program)
+        else:
+            verify_loops(program)
+    return program

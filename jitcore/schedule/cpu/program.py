@@ -1,0 +1,150 @@
+"""The CPU schedule of a whole program: which stages go to threads, and in how many tasks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer, Space
+from jitcore.ir.expr import Index, Var
+from jitcore.ir.loop import Kernel, LoopProgram
+from jitcore.ir.stage import Stage, StageProgram, as_contraction, make_stage, work
+from jitcore.ir.statement import Block, Statement, all_statements, map_blocks, map_expressions
+from jitcore.schedule import vecmath
+from jitcore.schedule.cpu.contraction import tile_contraction
+from jitcore.schedule.cpu.loops import as_loops, lane_axis, nest
+from jitcore.schedule.outline import outline
+from jitcore.schedule.partition import partition
+from jitcore.schedule.reductions import leading_reduction, slice_stage, split_reduction
+from jitcore.target import CpuTarget
+
+# Enough tasks for a thread that is delayed, or has the longer rows, to be relieved by the others.
+_TASKS_PER_THREAD = 4
+# Pieces of an innermost axis are multiples of the widest vector, so only the last has a tail.
+_GRANULE = 64
+_STACK_BYTES = 16 << 10
+# A multiply-add in a register tile costs a fraction of an operation that streams through memory.
+_CONTRACTION_DISCOUNT = 8
+
+
+def schedule_cpu(program: StageProgram, target: CpuTarget) -> LoopProgram:
+    return _Scheduler(program, target).run()
+
+
+class _Scheduler:
+    def __init__(self, program: StageProgram, target: CpuTarget) -> None:
+        self.program, self.target = program, target
+        self.cells: dict[Var, Buffer] = {}
+
+    def run(self) -> LoopProgram:
+        body = self._split_reductions(self.program.body)
+        if not self.target.native_host:
+            divided = partition(replace(self.program, body=body), self._is_small)
+            body, self.cells = divided.body, divided.cells
+        return LoopProgram(self.program.signature, self._host(body), ())
+
+    def _tasks(self, stage: Stage) -> Index:
+        """How many tasks the stage is worth, which may depend on sizes at run time."""
+        known = frozenset(var for var in stage.reads - stage.writes if isinstance(var, Var))
+        amount = work(stage, known if self.target.native_host else None)
+        share = self.target.task_work * (_CONTRACTION_DISCOUNT if as_contraction(stage) else 1)
+        most = self.target.threads * _TASKS_PER_THREAD if self.target.threads > 1 else 1
+        tasks = index.clamp(amount // share, 1, most)
+        if isinstance(tasks, int) and tasks > self.target.threads:
+            return tasks - tasks % self.target.threads
+        return 1 if index.interval(tasks)[1] <= 1 else tasks
+
+    def _is_small(self, statement: Statement) -> bool:
+        stages = (item for item in all_statements([statement]) if isinstance(item, Stage))
+        return all(stage.reduction or self._tasks(stage) == 1 for stage in stages)
+
+    def _split_reductions(self, block: Block) -> Block:
+        result: list[Statement] = []
+        for statement in block:
+            if not isinstance(statement, Stage):
+                result.append(map_blocks(statement, self._split_reductions))
+            elif (tasks := self._tasks(statement)) != 1 and self._reduces_few(statement):
+                result += split_reduction(statement, tasks, _GRANULE)
+            else:
+                result.append(statement)
+        return tuple(result)
+
+    def _reduces_few(self, stage: Stage) -> bool:
+        """Whether only the reduced axes have enough work to share out."""
+        inner = leading_reduction(stage)
+        if inner is None or as_contraction(stage):
+            return stage.reduction is not None
+        rows = index.typical(stage.points) // (_GRANULE if lane_axis(stage) else 1)
+        return rows < 2 * self.target.threads and index.typical(inner.points) > 4 * _GRANULE
+
+    def _host(self, block: Block) -> Block:
+        result: list[Statement] = []
+        for statement in block:
+            if isinstance(statement, Stage):
+                result += self._stage(statement)
+            else:
+                result.append(statement.map(self._math, self._host))
+        return tuple(result)
+
+    @property
+    def _math(self) -> scalar.Rewriter:
+        return scalar.Rewriter(vecmath.expand, lambda node: self.target.vector_bytes > 0)
+
+    def _serial(self, block: Block) -> Block:
+        """`block` on one thread."""
+        result: list[Statement] = []
+        for statement in block:
+            if not isinstance(statement, Stage):
+                result.append(map_blocks(statement, self._serial))
+            elif product := as_contraction(statement):
+                tiled = tile_contraction(product, self.target, 1, statement.label)
+                result += nest(tiled.axes, tiled.body)
+            else:
+                result += (
+                    as_loops((statement,), self.target.vector_bytes)
+                    if statement.axes
+                    else self._serial(statement.body)
+                )
+        return tuple(result)
+
+    def _stage(self, stage: Stage) -> Block:
+        tasks = self._tasks(stage) if stage.axes and not stage.reduction else 1
+        product = as_contraction(stage)
+        family = (
+            "contraction"
+            if product
+            else "serial"
+            if not stage.axes
+            else "pointwise"
+            if stage.is_innermost
+            else "rows"
+        )
+        piece = index.Axis.over(1, "task")
+        if tasks == 1:
+            body = self._serial((stage,))
+        elif product:
+            tiled = tile_contraction(product, self.target, index.interval(tasks)[1], stage.label)
+            piece, part = slice_stage(tiled, tasks)
+            body = nest(part.axes, part.body)
+        else:
+            piece, part = slice_stage(stage, tasks, _GRANULE if lane_axis(stage) is stage.axes[-1] else 1)
+            body = as_loops(make_stage(part.axes, part.body), self.target.vector_bytes)
+        body = map_expressions(body, self._math)
+        if stage.reduction:
+            return body  # a small one, whose results the host goes on with
+        worker = Var("worker", lower=0, upper=self.target.threads - 1)
+        kernel = Kernel(f"{family} {stage.label}", family, piece.var, worker, body)
+        copies, copy = (1, 0) if tasks == 1 else (self.target.threads, worker)
+        return outline(
+            kernel,
+            piece.extent,
+            self.cells,
+            self.program.signature.variables,
+            _stack_or_scratch,
+            copies,
+            copy,
+        )
+
+
+def _stack_or_scratch(size: int) -> Space | None:
+    return Space.PRIVATE if size <= _STACK_BYTES else None

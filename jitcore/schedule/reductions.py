@@ -1,0 +1,146 @@
+"""Reductions as loops that keep their accuracy, and as pieces that can run side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer
+from jitcore.ir.combiner import Combiner
+from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply, variables_of
+from jitcore.ir.index import Axis
+from jitcore.ir.stage import Reduction, Stage, make_stage
+from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, repeat, writes_of
+
+# Terms that a float accumulator takes before it is added to a compensated total. NumPy's pairwise sum
+# has runs of 16 and then a tree; this has longer runs and then no further error.
+_RUN = 32
+
+
+class Accumulator:
+    """The running state of a reduction: one value per element of its tuple, in each of `lanes`."""
+
+    def __init__(self, combiner: Combiner, lanes: int = 1) -> None:
+        self.combiner = combiner
+        self.values = tuple(Var("partial", item.dtype, lanes=lanes) for item in combiner.identity)
+        self._sums = [
+            var for number, var in enumerate(self.values) if var.dtype.is_float and combiner.is_sum(number)
+        ]
+        self._totals = [Var("sum", var.dtype, lanes=lanes) for var in self._sums]
+        self._errors = [Var("lost", var.dtype, lanes=lanes) for var in self._sums]
+        self._compensated = False
+
+    def add(self, terms: Sequence[Expr], active: Expr = TRUE) -> Statement:
+        merged = [
+            scalar.apply("multiply_add", *term.operands, var)
+            if var in self._sums and is_apply(term, "multiply")
+            else value
+            for var, term, value in zip(self.values, terms, self.combiner(self.values, terms), strict=True)
+        ]
+        return Assign(
+            self.values, tuple(scalar.select(active, *pair) for pair in zip(merged, self.values, strict=True))
+        )
+
+    def loop(self, steps: Index, body: Callable[[Index], Block], before: Index = 1, name: str = "k") -> Block:
+        """Runs `body`, which calls `add`, for each step. The loop itself is run `before` times."""
+        if not self._sums or index.interval(steps * before)[1] <= _RUN:
+            return repeat(steps, body, name)
+        self._compensated = True
+
+        def run(number: Index) -> Block:
+            count = index.plain(index.minimum(_RUN, steps - number * _RUN))
+            return (*repeat(count, lambda step: body(number * _RUN + step), name), self._flush())
+
+        return repeat(index.ceil_divide(steps, _RUN), run, "run")
+
+    def _flush(self) -> Statement:
+        totals, errors = [], []
+        for part, total, error in zip(self._sums, self._totals, self._errors, strict=True):
+            # Knuth's two-sum: the rounding error of an addition is itself a float, and can be found exactly.
+            totals.append(total + part)
+            taken = totals[-1] - total
+            errors.append(error + ((total - (totals[-1] - taken)) + (part - taken)))
+        zeros = [scalar.constant(var.dtype, 0) for var in self._sums]
+        return Assign((*self._totals, *self._errors, *self._sums), (*totals, *errors, *zeros))
+
+    def around(self, loops: Block) -> Block:
+        """`loops` with the start and finish that leave the reduction in `values`."""
+        start = Assign(self.values, self.combiner.identity)
+        if not self._compensated:
+            return (start, *loops)
+        extra = (*self._totals, *self._errors)
+        finished = [
+            total + (part + scalar.select(scalar.is_finite(error), error, 0))
+            for part, total, error in zip(self._sums, self._totals, self._errors, strict=True)
+        ]
+        zeroed = Assign(extra, tuple(scalar.constant(var.dtype, 0) for var in extra))
+        return (start, zeroed, *loops, Assign(tuple(self._sums), tuple(finished)))
+
+
+def slice_stage(stage: Stage, pieces: Index, granule: int = 1) -> tuple[Axis, Stage]:
+    """Cuts a stage into about `pieces`: an axis over them, and the piece at its position.
+
+    Leading axes too short to cut are spread over the pieces whole. When the cut reaches the last axis,
+    it falls on multiples of `granule`.
+    """
+    cut, leading = 0, 1
+    while cut + 1 < len(stage.axes) and leading * index.typical(stage.extents[cut]) < index.typical(pieces):
+        leading, cut = leading * max(index.typical(stage.extents[cut]), 1), cut + 1
+    extent, granule = stage.extents[cut], granule if cut + 1 == len(stage.axes) else 1
+    wanted = index.ceil_divide(pieces, leading)
+    length = index.plain(
+        index.maximum(index.ceil_divide(index.ceil_divide(extent, wanted), granule), 1) * granule
+    )
+    counts = [*stage.extents[:cut], index.ceil_divide(extent, length)]
+    piece = Axis.over(index.product(counts), "task")
+    *outer, number = index.unravel(piece.var, counts)
+    part = Axis.over(index.minimum(length, extent - number * length), stage.positions[cut].name)
+    positions = [*outer, number * length + part.var, *stage.positions[cut + 1 :]]
+    return piece, stage.reindexed([part, *stage.axes[cut + 1 :]], positions)
+
+
+def split_reduction(stage: Stage, pieces: Index, granule: int) -> Block:
+    """Two steps for a stage that reduces, or whose body starts with one: partial results, then the rest.
+
+    The pieces depend on sizes alone, so the result is the same from run to run.
+    """
+    outer, inner = ((), stage) if stage.reduction else (stage.axes, stage.body[0])
+    assert isinstance(inner, Stage) and inner.reduction is not None
+    reduction = inner.reduction
+    piece, part = slice_stage(inner, pieces, granule)
+    assert part.reduction is not None
+    results = tuple(Var(var.name, var.dtype) for var in reduction.results)
+    part = replace(part, reduction=replace(part.reduction, results=results))
+    extents, positions = [axis.extent for axis in outer], [axis.var for axis in outer]
+    size = index.product(extents)
+    offset = index.dot(positions, [index.product(extents[number + 1 :]) for number in range(len(outer))])
+    partials = [Buffer.dense("partials", var.dtype, [piece.extent * size]) for var in results]
+    stores = [
+        Store.at(buffer, [piece.var * size + offset], var)
+        for buffer, var in zip(partials, results, strict=True)
+    ]
+    first = Stage((piece, *outer), (part, *stores), label=stage.label)
+    again = Axis.over(piece.extent, "k")
+    values = tuple(Load(buffer, [again.var * size + offset]) for buffer in partials)
+    second = make_stage([again], (), replace(reduction, values=values), stage.label)
+    if outer:
+        second = (replace(stage, body=(*second, *stage.body[1:])),)
+    return (*map(Allocate, partials), first, *second)
+
+
+def leading_reduction(stage: Stage) -> Stage | None:
+    """The reduction that the stage's body starts with, if `split_reduction` can take it out."""
+    inner = stage.body[0] if stage.body and not stage.reduction else None
+    if not isinstance(inner, Stage) or inner.reduction is None:
+        return None
+    uniform = variables_of(inner.extents).isdisjoint(stage.positions)
+    is_alone = not any(isinstance(place, Buffer) for place in writes_of([inner])) and Stage not in {
+        kind for item in stage.body[1:] for kind in item.kinds
+    }
+    return inner if uniform and is_alone else None
+
+
+def reduction_of(stage: Stage) -> Reduction:
+    assert stage.reduction is not None
+    return stage.reduction

@@ -1,0 +1,1 @@
+"""Symbolic arrays that record NumPy's operations, views and writes as a graph."""

@@ -1,0 +1,401 @@
+"""Branches and loops as regions of the graph.
+
+State is a list with one entry per variable: arrays, numbers, tuples of them, or anything else so long as
+it does not change. Writes to arrays need not be listed; they are found as they are traced.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from jitcore.errors import (
+    Failure,
+    InternalError,
+    JitcoreError,
+    UnsupportedError,
+    is_raised_by_user,
+    user_position,
+)
+from jitcore.ir import graph, index, scalar
+from jitcore.ir.expr import Expr, Index, Var, variables_of
+from jitcore.ir.index import Axis
+from jitcore.tracing import primitives
+from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.builder import AMBIGUOUS_WRITE, Scope, Storage, current
+from jitcore.tracing.merging import (
+    UNBOUND,
+    Form,
+    MismatchError,
+    is_number,
+    join_forms,
+    leaves_of,
+    link_twins,
+    map_leaves,
+    possible_storages,
+    same_object,
+)
+
+State = list[Any]
+# A loop whose arrays change shape is unrolled up to this many iterations, so that the steps can fuse.
+SHORT_LOOP = 32
+# Types settle in two or three passes; each one can only widen them.
+_MAX_PASSES = 12
+
+
+def _attempt(scope: Scope, function: Callable[[], State]) -> State | Failure:
+    """Traces `function`. An error that eager Python would raise there becomes one to raise at run time."""
+    with current().inside(scope):
+        try:
+            return function()
+        except (UnsupportedError, InternalError, RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            position = user_position(error.__traceback__)
+            if isinstance(error, JitcoreError):
+                text = str(error).replace("{", "{{").replace("}", "}}")
+                return Failure(type(error).__mro__[1], text, position)
+            if is_raised_by_user(error):
+                return Failure(type(error), "", position, error)
+            # Perhaps it only happened because the values are symbolic: eager Python has to say.
+            unsupported = UnsupportedError(f"tracing met {type(error).__name__}: {error}")
+            raise unsupported.with_traceback(error.__traceback__) from None
+
+
+def _fail_when(condition: Array | bool, scope: Scope, failure: Failure) -> None:
+    if any(isinstance(node, graph.Callback) and not node.pure for node in graph.all_nodes(scope.nodes)):
+        raise UnsupportedError("a side effect comes before an error that depends on run-time values")
+    primitives.emit_check(primitives.elementwise(lambda holds: ~holds, condition), failure)
+
+
+def _region(
+    scope: Scope, written: Sequence[Storage], parameters: list[graph.Value], results: list[graph.Value]
+) -> graph.Region:
+    """`scope` as a region that carries `parameters`, then the contents of `written`."""
+    carried = {storage.value: storage.value.like() for storage in written}
+    finals = [scope.written.get(storage, storage.value) for storage in written]
+    region = graph.Region([*parameters, *carried.values()], scope.nodes, [*results, *finals])
+    graph.replace_uses(region, carried)
+    return region
+
+
+def _leave(scopes: Sequence[Scope], written: Sequence[Storage], values: Sequence[graph.Value]) -> None:
+    for storage, value in zip(written, values, strict=True):
+        storage.replace(value)
+    for scope in scopes:
+        current().scope.read |= scope.read
+        current().scope.outdated |= scope.outdated
+
+
+def _bound_outside(*scopes: Scope, loop: Var | None = None) -> Callable[[Index], bool]:
+    inner = {loop}
+    for node in (node for scope in scopes for node in graph.all_nodes(scope.nodes)):
+        inner.update([node.var] if isinstance(node, graph.Symbol) else getattr(node, "sizes", ()))
+    return lambda extent: variables_of([extent]).isdisjoint(inner)
+
+
+def _uses_inner_symbols(item: Any, outside: Callable[[Index], bool]) -> bool:
+    view = item.view if isinstance(item, Array) else None
+    return view is not None and not all(map(outside, (*view.shape, *view.indices)))
+
+
+def branch(condition: Any, then: Callable[[], State], otherwise: Callable[[], State]) -> State:
+    """The state that one of two functions returns."""
+    condition = primitives.truth(condition)
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    scopes = Scope(), Scope()
+    first = _attempt(scopes[0], then)
+    if isinstance(first, Failure):
+        _fail_when(condition, scopes[0], first)
+        return otherwise()
+    second = _attempt(scopes[1], otherwise)
+    if isinstance(second, Failure):
+        _fail_when(primitives.elementwise(lambda holds: ~holds, condition), scopes[1], second)
+        return then()
+
+    outside = _bound_outside(*scopes)
+    forms: list[Form] = []
+    paths: tuple[list[Any], list[Any]] = [], []
+    merged: list[Array] = []
+    new_values: list[graph.Value] = []
+    sizes: list[Var] = []
+
+    def merge(left: Any, right: Any) -> Any:
+        if same_object(left, right) and not _uses_inner_symbols(left, outside):
+            return left
+        if (left is None and right is UNBOUND) or (left is UNBOUND and right is None):
+            return None  # the result of a function that has returned nothing on one path so far
+        forms.append(join_forms(left, right).within(outside))
+        paths[0].append(left)
+        paths[1].append(right)
+        values, symbols = forms[-1].new_values()
+        new_values.extend(values)
+        sizes.extend(symbols)
+        merged.append(forms[-1].wrap(values))
+        return merged[-1]
+
+    state = [map_leaves(merge, left, right) for left, right in zip(first, second, strict=True)]
+    written = list({**scopes[0].written, **scopes[1].written})
+    regions = []
+    for scope, path in zip(scopes, paths, strict=True):
+        with current().inside(scope):
+            results = [value for form, item in zip(forms, path, strict=True) for value in form.flatten(item)]
+        region = _region(scope, written, [], [])
+        region.results += results
+        regions.append(region)
+    inputs = [condition.read(), *(storage.value for storage in written)]
+    carried = [storage.value.like() for storage in written]
+    current().emit(
+        graph.If, inputs, carried + new_values, then=regions[0], otherwise=regions[1], sizes=tuple(sizes)
+    )
+    _leave(scopes, written, carried)
+    link_twins(merged, paths)
+    return state
+
+
+class _PeelError(UnsupportedError):
+    """The first iteration differs from the rest in a way that no type describes."""
+
+
+class _RotationError(UnsupportedError):
+    """The body passes existing arrays round among its variables, as when two buffers are swapped."""
+
+    def __init__(self, period: int, sources: dict[int, int]) -> None:
+        super().__init__("a loop swaps arrays")
+        self.period, self.sources = period, sources
+
+
+class _Loop:
+    """Traces a loop's body until the types of what it carries settle."""
+
+    def __init__(self, state: State, step: Callable[[State], State], axis: Axis | None, runs: bool) -> None:
+        self.state, self.step, self.axis, self.runs = state, step, axis, runs
+        # Numbers are taken to change and arrays to stay, which saves a pass for most loops.
+        self.forms = [
+            map_leaves(lambda leaf: Form.of(leaf) if is_number(leaf) else None, item) for item in state
+        ]
+
+    def trace(self) -> State:
+        for _ in range(_MAX_PASSES):
+            result = self._trace_once()
+            if result is not None:
+                return result
+        raise UnsupportedError("the types of a loop's variables keep changing")
+
+    def _trace_once(self) -> State | None:
+        builder, scope = current(), Scope()
+        forms = [form for item in self.forms for form in leaves_of(item) if form is not None]
+        blanks = [form.new_values() for form in forms]
+        with builder.inside(scope):
+            carried = [form.wrap(values) for form, (values, _) in zip(forms, blanks, strict=True)]
+            starts = self._carried_leaves(self.state)
+            link_twins(carried, [starts])
+            entry = self._replace_carried(carried)
+        ends = _attempt(scope, lambda: self.step(entry))
+        if isinstance(ends, Failure):
+            runs = True if self.axis is None else scalar.apply("less", 0, self.axis.extent)
+            _fail_when(primitives.as_array(self.state[0] if self.axis is None else runs), scope, ends)
+            return self.state
+        if not self._settled(entry, ends, scope):
+            return None
+
+        finals = self._carried_leaves(ends)
+        with builder.inside(scope):
+            self._require_distinct(carried, finals, scope)
+            results = [
+                value for form, item in zip(forms, finals, strict=True) for value in form.flatten(item)
+            ]
+        initial = [value for form, item in zip(forms, starts, strict=True) for value in form.flatten(item)]
+        written = list(scope.written)
+        parameters = [value for values, _ in blanks for value in values]
+        body = _region(scope, written, parameters, results)
+        inputs = [*initial, *(storage.value for storage in written)]
+        outputs = [value.like() for value in body.parameters]
+        fields = {"body": body, "sizes": tuple(size for _, sizes in blanks for size in sizes)}
+        if self.axis is None:
+            builder.emit(graph.While, inputs, outputs, **fields)
+        else:
+            builder.emit(graph.For, inputs, outputs, axis=self.axis, **fields)
+        _leave([scope], written, outputs[len(parameters) :])
+        return self._results(forms, outputs, carried, starts, finals)
+
+    def _results(
+        self,
+        forms: list[Form],
+        outputs: list[graph.Value],
+        carried: list[Array],
+        starts: list[Any],
+        finals: list[Any],
+    ) -> State:
+        if self.runs:
+            forms = [
+                replace(form, optional=Form.of(item).optional) if item is not UNBOUND else form
+                for form, item in zip(forms, finals, strict=True)
+            ]
+        after = [form.wrap(outputs[3 * number : 3 * number + 3]) for number, form in enumerate(forms)]
+        link_twins(after, [finals] if self.runs else [finals, starts])
+        return self._replace_carried(after)
+
+    def _carried_leaves(self, state: State) -> list[Any]:
+        found: list[Any] = []
+        for form, item in zip(self.forms, state, strict=True):
+            map_leaves(lambda form, leaf: form and found.append(leaf), form, item)
+        return found
+
+    def _replace_carried(self, arrays: Sequence[Array]) -> State:
+        supply = iter(arrays)
+        pairs = zip(self.forms, self.state, strict=True)
+        return [map_leaves(lambda form, leaf: next(supply) if form else leaf, *pair) for pair in pairs]
+
+    def _settled(self, entry: State, ends: State, scope: Scope) -> bool:
+        outside = _bound_outside(scope, loop=self.axis.var if self.axis else None)
+        self._find_rotation(entry, ends)
+
+        def widen(form: Any, start: Any, before: Any, after: Any) -> Form | None:
+            form = None if form is UNBOUND else form
+            if same_object(before, after) or after is UNBOUND or (after is None and before is UNBOUND):
+                return form if isinstance(form, Form) else None
+            final = Form.of(after).within(outside)
+            if form is None:
+                form = replace(final, optional=True) if start is UNBOUND else Form.of(start)
+            if isinstance(before, Array) and len(before.extents) == len(final.extents):
+                extents = zip(form.extents, before.extents, final.extents, strict=True)
+                final = replace(final, extents=tuple(old if a == b else b for old, a, b in extents))
+            joined: Form = form.join(final, widening=True).holding(start).holding(after)
+            short = (
+                self.axis is not None and isinstance(self.axis.extent, int) and self.axis.extent <= SHORT_LOOP
+            )
+            if short and None in joined.extents:
+                raise UnsupportedError("the shape of an array changes from one iteration to the next")
+            return joined
+
+        try:
+            columns = zip(self.forms, self.state, entry, ends, strict=True)
+            forms = [map_leaves(widen, UNBOUND if form is None else form, *rest) for form, *rest in columns]
+        except MismatchError as error:
+            raise _PeelError(str(error)) from None
+        settled, self.forms = forms == self.forms, forms
+        return settled
+
+    def _find_rotation(self, entry: State, ends: State) -> None:
+        def is_outer(item: Any) -> bool:
+            return (
+                isinstance(item, Array) and item.kind is Kind.ARRAY and item.storage.scope in current().scopes
+            )
+
+        moved = [k for k, item in enumerate(entry) if is_outer(item) and not same_object(item, ends[k])]
+        sources = {k: j for k in moved for j in moved if same_object(ends[k], entry[j])}
+        while (
+            closed := {k: j for k, j in sources.items() if j in sources and k in sources.values()}
+        ) != sources:
+            sources = closed
+        if sources and len(set(sources.values())) == len(sources):
+            order, period = dict(sources), 1
+            while any(k != j for k, j in order.items()):
+                order, period = {k: sources[j] for k, j in order.items()}, period + 1
+            raise _RotationError(period, sources)
+
+    def _require_distinct(self, carried: list[Array], finals: list[Any], scope: Scope) -> None:
+        """Refuses a body that writes to an array which, in some iteration, another variable may hold too."""
+        if any(
+            storage.is_input or storage in scope.read
+            for storage in scope.outdated
+            if storage.scope is not scope
+        ):
+            raise _PeelError(AMBIGUOUS_WRITE)
+        changed = scope.modified
+        outer = set(scope.written)
+        for number, (array, item) in enumerate(zip(carried, finals, strict=True)):
+            shared = possible_storages(item)
+            others = [
+                k
+                for k, other in enumerate(finals)
+                if k != number and isinstance(other, Array) and other.storage in shared
+            ]
+            escapes = isinstance(item, Array) and item.kind is Kind.ARRAY and item.storage.scope is not scope
+            writes_other = any(carried[k].storage in changed for k in others) or (
+                escapes and item.storage in outer
+            )
+            if writes_other or (array.storage in changed and escapes):
+                raise UnsupportedError(AMBIGUOUS_WRITE)
+
+
+def for_loop(extent: Index, body: Callable[[Index, State], State], state: State, name: str = "i") -> State:
+    """The state after `state = body(position, state)` for each position below `extent`."""
+    return _for_loop(index.plain(index.maximum(extent, 0)), body, state, name, peels=2)
+
+
+def _for_loop(
+    extent: Index, body: Callable[[Index, State], State], state: State, name: str, peels: int
+) -> State:
+    if extent in (0, 1):
+        return body(0, state) if extent == 1 else state
+    axis, runs = Axis.over(extent, name), index.proves(extent > 0)
+    try:
+        return _Loop(state, functools.partial(body, axis.var), axis, runs).trace()
+    except _RotationError as rotation:
+        period = rotation.period
+    except _PeelError:
+        if not peels:
+            raise
+        period = 0
+
+    def peeled() -> State:
+        return _for_loop(
+            index.plain(extent - 1), lambda at, now: body(at + 1, now), body(0, state), name, peels - 1
+        )
+
+    if not period:
+        return branch(_flag(extent > 0), peeled, lambda: state)
+
+    def round_trip(at: Index, now: State) -> State:
+        for step in range(period):
+            now = body(at * period + step, now)
+        return now
+
+    def remainder(step: int, now: State) -> State:
+        def more() -> State:
+            return remainder(step + 1, body(extent // period * period + step, now))
+
+        return now if step == period - 1 else branch(_flag(extent % period > step), more, lambda: now)
+
+    # After a whole period every array is back under its own name, so each stays in place.
+    return remainder(0, _for_loop(index.plain(extent // period), round_trip, state, name, peels))
+
+
+def _flag(condition: Expr | bool) -> Array:
+    return primitives.from_expr(scalar.truth(condition), Kind.PYTHON_SCALAR)
+
+
+def while_loop(body: Callable[[State], State], state: State, peels: int = 2) -> State:
+    """Repeats `state = body(state)` while `state[0]`, a result of `primitives.truth`, holds."""
+    if state[0] is False:
+        return state
+    try:
+        return _Loop(state, body, None, state[0] is True).trace()
+    except _RotationError as error:
+        rotation = error
+    except _PeelError:
+        if not peels:
+            raise
+        return branch(state[0], lambda: while_loop(body, body(state), peels - 1), lambda: state)
+
+    def round_trip(now: State, step: int = 1) -> State:
+        """One period, or less; the last entry counts the steps that the arrays have yet to be moved by."""
+        now = body(now[:-1])
+        if step == rotation.period:
+            return [*now, 0]
+        unmoved = [state[k] if k in rotation.sources else item for k, item in enumerate(now)]
+        return branch(now[0], lambda: round_trip([*now, 0], step + 1), lambda: [*unmoved, step])
+
+    def moved(now: State, step: int = 1) -> State:
+        def more() -> State:
+            return moved([now[rotation.sources.get(k, k)] for k in range(len(now))], step + 1)
+
+        return now if step == rotation.period else branch(steps >= step, more, lambda: now)
+
+    *final, steps = while_loop(round_trip, [*state, 0], peels)
+    return moved(final)

@@ -1,0 +1,200 @@
+"""What becomes of a Python variable where two paths through the program meet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+import numpy as np
+
+from jitcore.errors import UnsupportedError
+from jitcore.ir import graph, scalar
+from jitcore.ir.dtypes import BOOL, INDEX, INT64, DType, dtype_of
+from jitcore.ir.expr import Index, Var
+from jitcore.tracing import primitives
+from jitcore.tracing.array import Array, Kind, copy_value, same_view
+from jitcore.tracing.builder import Storage, current
+
+# The value of a variable that has not been assigned on some path.
+UNBOUND: Final = type("Unbound", (), {"__repr__": lambda self: "<unbound>"})()
+
+
+class MismatchError(UnsupportedError):
+    """No single type describes a variable on both paths."""
+
+
+def is_number(item: object) -> bool:
+    if isinstance(item, Array):
+        return item.kind is not Kind.ARRAY
+    return type(item) in primitives.PYTHON_SCALARS or isinstance(item, np.number | np.bool_)
+
+
+def same_object(left: object, right: object) -> bool:
+    """Whether two paths leave a variable holding what cannot be told apart."""
+    if left is right:
+        return True
+    if isinstance(left, Array) and isinstance(right, Array):
+        return left.kind is right.kind and same_view(left, right)
+    if type(left) is type(right) and type(left) in (tuple, list):
+        assert isinstance(left, Sequence) and isinstance(right, Sequence)
+        return type(left) is tuple and len(left) == len(right) and all(map(same_object, left, right))
+    plain = is_number(left) or isinstance(left, str)
+    return plain and type(left) is type(right) and repr(left) == repr(right)
+
+
+def leaves_of(item: Any) -> list[Any]:
+    """The members of nested tuples, which are merged one by one."""
+    return [leaf for member in item for leaf in leaves_of(member)] if isinstance(item, tuple) else [item]
+
+
+def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Applies `function` across tuples of one structure, where `UNBOUND` matches any."""
+    items = (first, *others)
+    model = next((item for item in items if item is not UNBOUND), UNBOUND)
+    if not isinstance(model, tuple):
+        return function(*items)
+    if any(
+        item is not UNBOUND and (type(item) is not type(model) or len(item) != len(model)) for item in items
+    ):
+        raise MismatchError("a variable is a tuple of different lengths, or not a tuple, on different paths")
+    columns = zip(*([UNBOUND] * len(model) if item is UNBOUND else item for item in items), strict=True)
+    members = [map_leaves(function, *column) for column in columns]
+    return type(model)(*members) if hasattr(model, "_fields") else tuple(members)
+
+
+@dataclass(frozen=True)
+class Form:
+    """The type of a variable that flows out of a branch or round a loop. An extent of None varies.
+
+    Such a variable is three values of the graph: its contents, whether it was assigned, and its identity.
+    The last two are dropped again unless something reads them.
+    """
+
+    dtype: DType
+    kind: Kind
+    extents: tuple[Index | None, ...] = ()
+    order: tuple[int, ...] | None = None
+    optional: bool = False
+    writeable: bool = True
+
+    @staticmethod
+    def of(item: Any) -> Form:
+        if isinstance(item, Array):
+            optional = item.storage.assigned is not True
+            return Form(
+                item.element_type, item.kind, item.extents, item.order, optional, item.storage.writeable
+            )
+        if not is_number(item):
+            raise MismatchError(f"a variable holds a different {type(item).__name__} on different paths")
+        return Form(
+            dtype_of(type(item)), Kind.NUMPY_SCALAR if isinstance(item, np.generic) else Kind.PYTHON_SCALAR
+        )
+
+    def describe(self) -> str:
+        return f"{self.dtype} {self.kind.value}" + (f" of rank {len(self.extents)}" if self.extents else "")
+
+    def join(self, other: Form, widening: bool = False) -> Form:
+        """The form that holds both. `widening` lets a NumPy scalar change type, as accumulators do."""
+        dtype, kind = self.dtype, self.kind
+        if (dtype, kind) != (other.dtype, other.kind) or len(self.extents) != len(other.extents):
+            weak = [form.kind is Kind.PYTHON_SCALAR for form in (self, other)]
+            if self.extents or other.extents or not (any(weak) or widening or dtype is other.dtype):
+                raise MismatchError(
+                    f"a variable is a {self.describe()} on one path and a {other.describe()} on another"
+                )
+            samples = [form.dtype.numpy.type(0) for form in (self, other)]
+            dtype = dtype_of(
+                np.result_type(*(x.item() if w else x for x, w in zip(samples, weak, strict=True)))
+            )
+            kind = Kind.PYTHON_SCALAR if all(weak) else Kind.NUMPY_SCALAR
+        extents = tuple(a if a == b else None for a, b in zip(self.extents, other.extents, strict=True))
+        return Form(
+            dtype,
+            kind,
+            extents,
+            self.order,
+            self.optional or other.optional,
+            self.writeable or other.writeable,
+        )
+
+    def holding(self, item: Any) -> Form:
+        """Widened if `item` is a Python int that does not fit, like a sentinel of -1 among unsigned values."""
+        if (
+            type(item) is int
+            and self.dtype.is_integer
+            and not self.dtype.limits[0] <= item <= self.dtype.limits[1]
+        ):
+            if self.dtype.size == 8:
+                raise MismatchError(f"a variable is {item} on one path and a {self.describe()} on another")
+            return replace(self, dtype=INT64)
+        return self
+
+    def within(self, symbols: Callable[[Index], bool]) -> Form:
+        """With every extent that fails `symbols` marked as varying."""
+        return replace(self, extents=tuple(n if n is not None and symbols(n) else None for n in self.extents))
+
+    def new_values(self) -> tuple[list[graph.Value], list[Var]]:
+        """Values of this form, and the size symbols that they introduce."""
+        shape = [Var("size", INDEX, 0, primitives.MAX_EXTENT) if n is None else n for n in self.extents]
+        sizes = [
+            size
+            for size, extent in zip(shape, self.extents, strict=True)
+            if extent is None and isinstance(size, Var)
+        ]
+        values = [
+            graph.Value(self.dtype, tuple(shape), self.order),
+            graph.Value(BOOL, ()),
+            graph.Value(INT64, ()),
+        ]
+        return values, sizes
+
+    def flatten(self, item: Any) -> list[graph.Value]:
+        """The three values for `item`. The first is new, so it may be consumed."""
+        flags: list[Any] = [item is not UNBOUND, 0]
+        if item is UNBOUND:
+            shape = [0 if extent is None else extent for extent in self.extents]
+            contents = primitives.iota(shape, lambda *_: scalar.constant(self.dtype, 0)).read()
+        else:
+            array = primitives.as_array(item)
+            flags = [array.storage.assigned, array.storage.identity if array.view is None else 0]
+            contents = copy_value(array.contents(), self.order)
+            contents = primitives.converted(Array.holding(contents), self.dtype).read()
+        return [contents, *(primitives.as_array(flag).read() for flag in flags)]
+
+    def wrap(self, values: Sequence[graph.Value]) -> Array:
+        array = Array.holding(values[0], self.kind)
+        array.storage.writeable = self.writeable
+        if self.optional:
+            array.storage.assigned = Array.holding(values[1])
+        if self.kind is Kind.ARRAY:
+            array.storage.identity = Array.holding(values[2])
+        return array
+
+
+def join_forms(left: Any, right: Any) -> Form:
+    if left is UNBOUND or right is UNBOUND:
+        return replace(Form.of(right if left is UNBOUND else left), optional=True)
+    return Form.of(left).join(Form.of(right)).holding(left).holding(right)
+
+
+def possible_storages(item: Any) -> set[Storage]:
+    """Every storage that `item` may share memory with at run time."""
+    is_array = isinstance(item, Array) and item.kind is Kind.ARRAY
+    return {item.storage, *item.storage.twins} if is_array else set()
+
+
+def may_alias(left: Any, right: Any) -> bool:
+    return isinstance(right, Array) and right.storage in possible_storages(left)
+
+
+def link_twins(merged: Sequence[Array], paths: Sequence[Sequence[Any]]) -> None:
+    """Records what `merged` may share memory with, given what each of them is on each path."""
+    scopes = current().scopes
+    for path in paths:
+        for position, (array, item) in enumerate(zip(merged, path, strict=True)):
+            twins = {storage for storage in possible_storages(item) if storage.scope in scopes}
+            twins |= {merged[other].storage for other in range(position) if may_alias(item, path[other])}
+            for twin in twins - {array.storage}:
+                array.storage.twins.add(twin)
+                twin.twins.add(array.storage)

@@ -1,0 +1,114 @@
+"""Named operators: defined once over the primitives, and kept whole in the graph so they can be saved."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, overload
+
+from jitcore.ir import graph
+from jitcore.tracing.array import Array, Kind, copy_value
+from jitcore.tracing.builder import Storage, current, is_tracing
+from jitcore.tracing.primitives import as_array
+
+
+class Operator:
+    """A pure function of arrays. Its keyword-only parameters are its options.
+
+    `builtin` names the Circle operator that it is saved as and loaded from, and `options_table` the table
+    whose fields its options are. Without them it is saved as whatever its definition uses.
+    """
+
+    # Runs an operator that is called outside any trace. The package sets it, since that takes the compiler.
+    run_alone: ClassVar[Callable[[Operator, Sequence[Any], Mapping[str, Any]], Any]]
+
+    def __init__(
+        self,
+        definition: Callable[..., Any],
+        name: str | None = None,
+        builtin: str | None = None,
+        options_table: str | None = None,
+    ) -> None:
+        functools.update_wrapper(self, definition)
+        self.definition = definition
+        self.name = name or definition.__name__
+        self.builtin, self.options_table = builtin, options_table
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+    @functools.cached_property
+    def option_parameters(self) -> dict[str, inspect.Parameter]:
+        parameters = inspect.signature(self.definition).parameters.values()
+        return {item.name: item for item in parameters if item.kind is item.KEYWORD_ONLY}
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if not is_tracing():
+            return Operator.run_alone(self, arguments, options)
+        return self.trace(self.definition, arguments, options)
+
+    def trace(
+        self, definition: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        """One call, whose options are completed with their defaults. `definition` may be a rewritten one."""
+        if not options.keys() <= self.option_parameters.keys():
+            bound = inspect.signature(self.definition).bind(*arguments, **options)
+            bound.apply_defaults()
+            arguments, options = bound.args, bound.kwargs
+        defaults = {name: p.default for name, p in self.option_parameters.items() if p.default is not p.empty}
+        return self.record(definition, arguments, {**defaults, **options})
+
+    def record(
+        self, definition: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        """Traces `definition` and wraps its nodes in one `Call`."""
+        operands = [None if item is None else _frozen(as_array(item)) for item in arguments]
+        inputs = [operand.storage.value for operand in operands if operand is not None]
+        nodes = current().scope.nodes
+        start = len(nodes)
+        returned = definition(*operands, **options)
+        results = [as_array(item) for item in (returned if isinstance(returned, tuple) else (returned,))]
+        outputs: list[graph.Value] = []
+        for result in results:
+            value = result.read()
+            is_own = any(value in node.outputs for node in nodes[start:])
+            outputs.append(value if is_own and value not in outputs else copy_value(value, result.order))
+        body, nodes[start:] = nodes[start:], []
+        numbers = iter(range(len(inputs)))
+        slots = [None if operand is None else next(numbers) for operand in operands]
+        current().emit(
+            graph.Call, inputs, outputs, operator=self, arguments=slots, options=options, body=body
+        )
+        arrays = [Array.holding(value, result.kind) for value, result in zip(outputs, results, strict=True)]
+        return tuple(arrays) if isinstance(returned, tuple) else arrays[0]
+
+
+def _frozen(array: Array) -> Array:
+    """The present contents of `array`, which an operator's definition can read but not change."""
+    is_settled = array.kind is not Kind.ARRAY or array.storage.scope is current().scope
+    value = array.read()
+    if not is_settled and isinstance(value.producer, graph.Iota | graph.Constant):
+        # The definition must not take it for a constant: a loop around this call may write to it later.
+        value = copy_value(value, array.order)
+    storage = Storage(value, array.steps)
+    storage.writeable = False
+    return Array(storage, None, array.kind)
+
+
+@overload
+def op(definition: Callable[..., Any], /) -> Operator: ...
+@overload
+def op(
+    *, builtin: str | None = None, options_table: str | None = None
+) -> Callable[[Callable[..., Any]], Operator]: ...
+def op(
+    definition: Callable[..., Any] | None = None,
+    /,
+    *,
+    builtin: str | None = None,
+    options_table: str | None = None,
+) -> Any:
+    """Makes an `Operator` of array code."""
+    make = functools.partial(Operator, builtin=builtin, options_table=options_table)
+    return make if definition is None else make(definition)

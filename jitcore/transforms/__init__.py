@@ -1,0 +1,1 @@
+"""Passes from graphs to graphs. Each returns a new graph and leaves its input as it was."""

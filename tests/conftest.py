@@ -1,0 +1,23 @@
+import os
+
+import pytest
+
+import jitcore
+from jitcore.backends.numba.interpreter import InterpreterBackend
+
+# Verifies the IR after every pass.
+os.environ.setdefault("JITCORE_DEBUG", "1")
+jitcore.register_backend("interpreter", InterpreterBackend, priority=-1)
+
+BACKENDS = ["llvm", "opencl", "numba"]
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["llvm", *(pytest.param(name, marks=pytest.mark.exhaustive) for name in BACKENDS[1:])])
+def quick_backend(request):
+    """For broad tables of cases: the slower compilers only run them in the exhaustive matrix."""
+    return request.param
