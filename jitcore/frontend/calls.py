@@ -26,7 +26,7 @@ from jitcore.frontend.objects import (
     world,
 )
 from jitcore.frontend.rewrite import HOOKS, rewritten_code
-from jitcore.ops.library import display_name, is_traced
+from jitcore.ops.library import NumpyLibrary, display_name, is_traced
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import current
@@ -111,6 +111,13 @@ def _call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any
 Outside.call = staticmethod(_call)
 
 
+class TracingLibrary(NumpyLibrary):
+    def call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if function is np.ndarray.__array_namespace__:
+            return world().stable(np.empty(0).__array_namespace__(**keywords))
+        return super().call(function, arguments, keywords)
+
+
 def _is_library(item: Any) -> bool:
     return (
         package_of(item) in STABLE_MODULES
@@ -143,8 +150,11 @@ def _call_library(function: Any, arguments: Sequence[Any], keywords: Mapping[str
     library = current().library
     definition = library.implementation(function)
     traced = is_traced((arguments, dict(keywords)))
+    calls_back = any(isinstance(item, Outside | types.FunctionType) for item in (*arguments, *keywords.values()))
+    if function is type(np.s_).__getitem__:
+        return function(*arguments)
     if definition is not None and (
-        traced or getattr(definition, "creates", False) or package_of(function) == "builtins"
+        traced or calls_back or getattr(definition, "creates", False) or package_of(function) == "builtins"
     ):
         return library.call(function, arguments, keywords)
     if not is_pure(function) or (traced and package_of(function) in ("numpy", "scipy", "math", "cmath")):

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import InternalError, UnsupportedError
-from jitcore.frontend import calls  # noqa: F401
 from jitcore.frontend.callbacks import call_outside
+from jitcore.frontend.calls import TracingLibrary
 from jitcore.frontend.inputs import History
 from jitcore.frontend.objects import World
 from jitcore.frontend.outputs import Outputs, arrays_in
 from jitcore.ir.graph import Graph
-from jitcore.ops.library import NumpyLibrary
 from jitcore.tracing import primitives
 from jitcore.tracing.builder import AMBIGUOUS_WRITE, Builder
 from jitcore.tracing.merging import is_number
@@ -87,7 +86,7 @@ class Tracer:
     ) -> Capture:
         world, builder = (
             World(self.history, overlapping, self.device_type, self.standalone),
-            Builder(NumpyLibrary(call_outside)),
+            Builder(TracingLibrary(call_outside)),
         )
 
         def run() -> tuple[Graph, str]:

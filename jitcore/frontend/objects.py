@@ -34,6 +34,8 @@ MAX_CONTAINER_LENGTH = 2000
 _VALUES = (str, bytes, range, np.dtype, frozenset)
 _SINGLETONS = (type(None), type(Ellipsis), enum.Enum)
 
+_INDEX_OBJECTS = tuple(type(item) for item in (np.mgrid, np.ogrid, np.r_, np.c_, np.s_))
+
 _world: contextvars.ContextVar[World] = contextvars.ContextVar("jitcore_world")
 
 
@@ -136,6 +138,7 @@ class World:
             isinstance(item, types.ModuleType)
             or (callable(item) and not isinstance(item, type))
             or not is_plain
+            or isinstance(item, _INDEX_OBJECTS)
         ):
             return Outside(item, self.hold(item))
         return item
@@ -268,6 +271,8 @@ class Outside:
 
 def _special(name: str) -> Callable[..., Any]:
     def method(self: Outside, *arguments: Any) -> Any:
+        if isinstance(self._item, _INDEX_OBJECTS):
+            return world().stable(getattr(type(self._item), name))(identity_of(self), *arguments)
         if not isinstance(getattr(type(self._item), name, None), types.FunctionType):
             raise UnsupportedError(f"{name} of a {type(self._item).__name__} cannot be traced")
         return self.__getattr__(name)(*arguments)
