@@ -10,6 +10,7 @@ import sys
 import traceback
 from dataclasses import dataclass
 from types import FrameType, TracebackType
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,10 @@ class JitcoreError(Exception):
 
 class BackendError(JitcoreError):
     """A backend cannot serve: it is unknown, has no device, or the device lacks a feature."""
+
+
+class ForkedError(BackendError):
+    """The backend was started before this process was forked, and its driver does not survive that."""
 
 
 class ModelError(JitcoreError):
@@ -41,7 +46,7 @@ class FallbackWarning(UserWarning):
 
 
 @functools.cache
-def _error_class(builtin: type[Exception]) -> type[Exception]:
+def _error_class(builtin: Any) -> type[Exception]:
     def reduce(self: Exception) -> tuple[object, ...]:
         return error_like, (builtin, *self.args)
 
@@ -50,7 +55,8 @@ def _error_class(builtin: type[Exception]) -> type[Exception]:
 
 def error_like(builtin: type[Exception], message: str) -> Exception:
     """An error that is both the `builtin` that NumPy would raise and a `JitcoreError`."""
-    return _error_class(builtin)(message)
+    kind: Any = builtin
+    return _error_class(kind)(message)
 
 
 @dataclass(frozen=True)

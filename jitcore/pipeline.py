@@ -19,6 +19,7 @@ from jitcore.lower.parallelize import parallelize_loops
 from jitcore.lower.scalars import tidy_scalars
 from jitcore.lower.stages import lower_stages
 from jitcore.schedule.cpu.program import schedule_cpu
+from jitcore.schedule.gpu.program import schedule_gpu
 from jitcore.target import CpuTarget, Target
 from jitcore.transforms.decompose import decompose
 from jitcore.transforms.simplify import simplify

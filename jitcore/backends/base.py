@@ -42,7 +42,7 @@ class Backend(abc.ABC):
     name: str
     target: Target
     description: str
-    # Whether arguments are read where they are, with any strides. Otherwise they arrive packed.
+    # Whether it reads NumPy arrays where they are, rather than copying them to a device.
     shares_memory: bool = True
 
     @abc.abstractmethod
@@ -56,13 +56,24 @@ class Backend(abc.ABC):
 
 
 class DeviceArray(abc.ABC):
-    """A row-major array in a device's memory. Results of calls on it stay there; `np.asarray` reads it back."""
+    """An array in a device's memory. Results of calls on it stay there; `np.asarray` reads it back."""
 
-    def __init__(self, backend: Backend, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, backend: Backend, shape: tuple[int, ...], dtype: np.dtype[Any], steps: tuple[int, ...]
+    ) -> None:
         self.backend, self.shape, self.dtype = backend, shape, dtype
+        self.steps = steps  # strides in elements; there are no gaps, but the axes may be in any order
 
     @abc.abstractmethod
     def download(self) -> NDArray[Any]: ...
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(step * self.dtype.itemsize for step in self.steps)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     @property
     def ndim(self) -> int:

@@ -65,6 +65,16 @@ def call_back(function: Callable[..., Sequence[Any]], arrays: Sequence[NDArray[A
     return function(*arrays)
 
 
+def memory_of(array: NDArray[Any]) -> NDArray[Any]:
+    """Everything from the lowest address of `array` to its highest, as a vector."""
+    array = np.asarray(array)
+    if array.flags.c_contiguous:
+        return array.reshape(-1)
+    low, high = np.lib.array_utils.byte_bounds(array)
+    lowest = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
+    return np.lib.stride_tricks.as_strided(lowest, [(high - low) // array.itemsize], [array.itemsize])
+
+
 def strided(memory: Any, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
     """The array with this layout whose lowest address is the start of `memory`."""
     if 0 in shape:

@@ -99,6 +99,11 @@ class Expr:
     __lt__, __gt__ = _operator("less"), _operator("less", True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
 
+    if TYPE_CHECKING:  # tells type checkers that an index constant may equal an int
+
+        def __eq__(self, other: object) -> bool: ...
+        def __hash__(self) -> int: ...
+
     def __neg__(self) -> Expr:
         return _simplifier()("negate", self)
 

@@ -294,7 +294,7 @@ class Graph:
     def __str__(self) -> str:
         from jitcore.ir.printer import Printer  # the printer needs every node class
 
-        return Printer().graph(self)
+        return Printer().whole_graph(self)
 
 
 def all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:

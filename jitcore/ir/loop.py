@@ -47,6 +47,7 @@ class Move(Statement):
     source: Buffer
     source_offset: Expr
     count: Expr
+    aligned: bool  # whether both offsets are multiples of `count`
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -66,6 +67,20 @@ class Move(Statement):
 
 
 @dataclass(frozen=True, eq=False)
+class Attempt(Statement):
+    """A block that work-items run apart. One whose check fails skips the rest; then the whole group stops."""
+
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def map(self, expression: ExprMap, block: BlockMap) -> Self:
+        return replace(self, body=block(self.body))
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """`parameters` are variables whose values are fixed when the kernel is built."""
 
@@ -76,6 +91,7 @@ class Kernel:
     body: Block
     group_size: int = 1
     parameters: dict[Var, Expr] = field(default_factory=dict)
+    narrow: bool = False  # whether every index fits in 32 bits
 
     @functools.cached_property
     def buffers(self) -> tuple[Buffer, ...]:

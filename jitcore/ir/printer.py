@@ -20,7 +20,8 @@ from jitcore.ir.statement import ArrayView, Assign, Block, ScalarArgument, Signa
 class Names:
     """Gives each object its own identifier, close to the name it asks for and never a `reserved` one."""
 
-    def __init__(self, reserved: Iterable[str] = ()) -> None:
+    def __init__(self, reserved: Iterable[str] = (), suffix: str = "") -> None:
+        self._suffix = suffix
         self._taken = set(reserved)
         self._counts: collections.Counter[str] = collections.Counter()
         self._names: dict[object, str] = {}
@@ -33,7 +34,7 @@ class Names:
             self._counts[stem] += 1
             name = f"{stem}_{self._counts[stem]}"
         self._taken.add(name)
-        return name
+        return name + self._suffix
 
     def __call__(self, item: Var | Buffer | Kernel | graph.Value) -> str:
         if item not in self._names:
@@ -139,7 +140,7 @@ class Printer:
     def _typed(self, values: Iterable[graph.Value]) -> str:
         return ", ".join(f"{self._text(value)}: {value.dtype}{self._text(value.shape)}" for value in values)
 
-    def graph(self, whole: graph.Graph) -> str:
+    def whole_graph(self, whole: graph.Graph) -> str:
         lines = [f"graph {whole.name}({self._typed(item.value for item in whole.inputs)}):"]
         lines += self._nodes(whole.nodes, "  ")
         lines += [f"  {self._text(old)} <- {self._text(new)}" for old, new in whole.writes.items()]

@@ -210,6 +210,13 @@ def select(condition: Expr | bool, if_true: Operand, if_false: Operand) -> Expr:
     return Apply("select", first.dtype, (condition, first, second))
 
 
+def rarely(condition: Expr, unusual: Expr, usual: Expr) -> Expr:
+    """Like `select`, but `unusual` is only evaluated if some lane needs it. For vector targets alone."""
+    if isinstance(condition, Const):
+        return select(condition, unusual, usual)
+    return Apply("rarely", usual.dtype, (condition, unusual, usual))
+
+
 def parts(value: Expr) -> tuple[Expr, ...]:
     """The machine values inside `value`: real and imaginary parts, a float16's bits, or just itself."""
     if not value.dtype.is_compound:
@@ -321,6 +328,8 @@ def rebuild(node: Expr, operands: Sequence[Expr]) -> Expr:
             return bitcast(operands[0], node.dtype)
         case Apply(operation="select"):
             return select(*operands)
+        case Apply(operation="rarely"):
+            return rarely(*operands)
         case Apply(operation="assemble"):
             return assemble(node.dtype, operands)
         case Apply(operation="first_part" | "second_part"):

@@ -9,7 +9,7 @@ from jitcore.ir import graph
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.dtypes import BOOL, INDEX
 from jitcore.ir.expr import Index, Load, Var, variables_of, walk
-from jitcore.ir.loop import Barrier, Launch, LoopProgram, Move
+from jitcore.ir.loop import Attempt, Barrier, Launch, LoopProgram, Move
 from jitcore.ir.stage import Stage, StageProgram
 from jitcore.ir.statement import (
     Allocate,
@@ -109,7 +109,9 @@ def _entry(signature: Signature) -> set[Place]:
 
 def verify_stages(program: StageProgram) -> None:
     """Places are defined before use, types and ranks agree, and a stage's iterations share no variable."""
-    defined = _verify_block(program.body, _entry(program.signature), (Launch, Barrier, Move), flat=False)
+    defined = _verify_block(
+        program.body, _entry(program.signature), (Launch, Attempt, Barrier, Move), flat=False
+    )
     _require(all(view.buffer in defined for view in program.signature.results), "a result is never allocated")
 
 
@@ -118,7 +120,7 @@ def verify_loops(program: LoopProgram) -> None:
     entry = _entry(program.signature) | {buffer for slot in program.workspace for buffer in slot.buffers}
     known = variables_of(slot.size for slot in program.workspace) <= program.signature.variables
     _require(known, "the size of the workspace is not known on entry")
-    _verify_block(program.body, entry, (Stage, Barrier), flat=True)
+    _verify_block(program.body, entry, (Stage, Attempt, Barrier), flat=True)
     for kernel in program.kernels:
         passed = {kernel.task, kernel.worker, *kernel.parameters, *kernel.scalars, *kernel.buffers}
         _verify_block(kernel.body, passed, (Stage, Launch, Callback), flat=True)
@@ -149,6 +151,8 @@ def _verify_block(
         _require(all(variables_of(late) <= end for end in ends), "a stage reduces an undefined value")
         if isinstance(statement, Stage):
             defined.update(statement.reduction.results if statement.reduction else ())
+        elif isinstance(statement, Attempt):
+            defined.update(*ends)
         elif not isinstance(statement, For):
             defined.update(statement.targets)
     return defined

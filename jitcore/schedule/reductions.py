@@ -10,7 +10,7 @@ from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
 from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply, variables_of
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Reduction, Stage, make_stage
+from jitcore.ir.stage import Stage, make_stage
 from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, repeat, writes_of
 
 # Terms that a float accumulator takes before it is added to a compensated total. NumPy's pairwise sum
@@ -42,10 +42,10 @@ class Accumulator:
             self.values, tuple(scalar.select(active, *pair) for pair in zip(merged, self.values, strict=True))
         )
 
-    def loop(self, steps: Index, body: Callable[[Index], Block], before: Index = 1, name: str = "k") -> Block:
+    def loop(self, steps: Index, body: Callable[[Index], Block], before: Index = 1, name: str = "k", unroll: bool = False) -> Block:
         """Runs `body`, which calls `add`, for each step. The loop itself is run `before` times."""
         if not self._sums or index.interval(steps * before)[1] <= _RUN:
-            return repeat(steps, body, name)
+            return repeat(steps, body, name, unroll)
         self._compensated = True
 
         def run(number: Index) -> Block:
@@ -139,8 +139,3 @@ def leading_reduction(stage: Stage) -> Stage | None:
         kind for item in stage.body[1:] for kind in item.kinds
     }
     return inner if uniform and is_alone else None
-
-
-def reduction_of(stage: Stage) -> Reduction:
-    assert stage.reduction is not None
-    return stage.reduction

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections.abc import Callable, Sequence
 
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, FLOAT32, INDEX, DType
-from jitcore.ir.expr import Affine, AnyLane, Apply, Const, Expr, Lane, Load, Shuffle, Var, as_expr
+from jitcore.ir.expr import Affine, AnyLane, Apply, Const, Expr, Index, Lane, Load, Shuffle, Var, as_expr
 from jitcore.ir.statement import Place
 
 # Spelled for floats, signed integers and unsigned ones.
@@ -129,7 +130,7 @@ class ValueWriter:
             f"shufflevector {kind} {vector}, {kind} zeroinitializer, <{len(selection)} x i32> {lane_numbers(selection)}"
         )
 
-    def value(self, expr: index.Index, lanes: int = 1) -> str:
+    def value(self, expr: Index, lanes: int = 1) -> str:
         """`expr` with at least `lanes` lanes."""
         expr = as_expr(expr)
         key = expr, max(lanes, expr.lanes)
@@ -209,6 +210,11 @@ class ValueWriter:
         kind, column = type_of(dtype, lanes), 0 if dtype.is_float else 1 if dtype.kind == "i" else 2
         if (simpler := _in_simpler_terms(node)) is not None:
             return self.value(simpler, lanes)
+        if operation == "rarely":
+            usual, exact = self.value(last, lanes), scalar.select(*node.operands)
+            return self.either(
+                self.value(scalar.any_lane(first)), kind, lambda: self.value(exact), lambda: usual
+            )
         if operation == "select":
             chosen = ", ".join(f"{kind} {self.value(item, lanes)}" for item in node.operands[1:])
             return self.emit(f"select {type_of(BOOL, first.lanes)} {self.value(first)}, {chosen}")
@@ -288,7 +294,7 @@ def _in_simpler_terms(node: Apply) -> Expr | None:
     first, last, dtype = node.operands[0], node.operands[-1], node.dtype
     if node.operation in ("minimum", "maximum") and dtype.is_float:
         first, last = (last, first) if isinstance(first, Const) else (first, last)
-        beats = (lambda a, b: a > b) if node.operation == "maximum" else (lambda a, b: a < b)
+        beats = operator.gt if node.operation == "maximum" else operator.lt
         # One instruction on x86 gives its second operand for a NaN; only the other's NaN needs more.
         if isinstance(last, Const) and last.value == last.value and last.value != 0:
             return scalar.select(beats(last, first), last, first)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitcore.backends.base import Backend, Executable, Listing
-from jitcore.backends.python_host import Layout, Runtime, compile_host, strided
+from jitcore.backends.python_host import Layout, Runtime, compile_host, memory_of, strided
 from jitcore.backends.python_source import interpreter_namespace, kernel_source, python_names
 from jitcore.ir.loop import FAILURE_DETAILS, Kernel, LoopProgram
 from jitcore.target import CpuTarget, usable_processors
@@ -31,15 +31,7 @@ class _Call(Runtime):
         self.status = np.zeros((threads, FAILURE_DETAILS + 1), np.int64)
 
     def argument(self, array: NDArray[Any], dtype: np.dtype[Any], written: bool) -> NDArray[Any]:
-        if array.flags.c_contiguous:
-            memory = array.reshape(-1)
-        else:
-            low, high = np.lib.array_utils.byte_bounds(array)
-            lowest = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
-            memory = np.lib.stride_tricks.as_strided(
-                lowest, [(high - low) // array.itemsize], [array.itemsize]
-            )
-        return memory.view(dtype)
+        return memory_of(array).view(dtype)
 
     def constant(self, number: int) -> Any:
         return self.program.constants[number].data

@@ -17,7 +17,7 @@ from jitcore.ir.expr import TRUE, Expr, Index, Lane, Load, Var, as_expr, loads_i
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Contraction, Stage
 from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, repeat, substitute, when
-from jitcore.schedule.cpu.loops import nest
+from jitcore.schedule.loops import nest
 from jitcore.schedule.vectorize import Vectorizer, first_lanes
 from jitcore.target import CpuTarget
 

@@ -12,7 +12,7 @@ from jitcore.ir.stage import Stage, StageProgram, as_contraction, make_stage, wo
 from jitcore.ir.statement import Block, Statement, all_statements, map_blocks, map_expressions
 from jitcore.schedule import vecmath
 from jitcore.schedule.cpu.contraction import tile_contraction
-from jitcore.schedule.cpu.loops import as_loops, lane_axis, nest
+from jitcore.schedule.loops import as_loops, lane_axis, nest
 from jitcore.schedule.outline import outline
 from jitcore.schedule.partition import partition
 from jitcore.schedule.reductions import leading_reduction, slice_stage, split_reduction

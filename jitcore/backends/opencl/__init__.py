@@ -1,0 +1,1 @@
+"""OpenCL C with derived build options, for any device with OpenCL 1.2."""

@@ -1,0 +1,323 @@
+"""A kernel as OpenCL C. Its main type and its parameters are macros, defined by its build options."""
+
+from __future__ import annotations
+
+import collections
+
+from jitcore.backends.opencl.options import BuildOptions, float_literal
+from jitcore.backends.text import SourceWriter, bare
+from jitcore.errors import InternalError
+from jitcore.ir import index
+from jitcore.ir.buffer import Buffer, Space
+from jitcore.ir.dtypes import BOOL, FLOAT64, INDEX, INT64, UINT8, DType
+from jitcore.ir.expr import TRUE, Affine, Apply, Const, Expr, Load, Var, as_expr
+from jitcore.ir.loop import FAILURE_DETAILS, Attempt, Barrier, Kernel, LoopProgram, Move, buffers_in, nodes_in
+from jitcore.ir.printer import Names, affine_text
+from jitcore.ir.statement import (
+    Allocate,
+    Assign,
+    Block,
+    Check,
+    For,
+    If,
+    Statement,
+    Store,
+    While,
+    all_statements,
+    contains,
+    writes_of,
+)
+
+_PREAMBLE = """\
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef HAS_FP64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#define JOIN_NOW(a, b) a##b
+#define JOIN(a, b) JOIN_NOW(a, b)
+"""
+# Where the status buffer holds the number of the launch that failed.
+FAILED_LAUNCH = 1 + FAILURE_DETAILS
+
+_INFIX = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "quotient": "/", "remainder": "%"},
+    **{"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"},
+    **{"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="},
+}
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+
+
+def c_type(dtype: DType) -> str:
+    """The type in memory and in a kernel's signature."""
+    if dtype.is_float:
+        return "double" if dtype is FLOAT64 else "float"
+    return ("" if dtype.kind == "i" else "u") + _INTEGERS[dtype.size]
+
+
+def uses_doubles(kernel: Kernel) -> bool:
+    return any(item.dtype is FLOAT64 for item in (*nodes_in(kernel.body), *buffers_in(kernel.body)))
+
+
+def reports_failures(program: LoopProgram) -> bool:
+    """If so, every kernel takes the status buffer and the number of its launch after its own arguments."""
+    return any(kernel.may_fail for kernel in program.kernels)
+
+
+def kernel_source(program: LoopProgram, kernel: Kernel) -> tuple[str, BuildOptions]:
+    writer = _KernelWriter(program, kernel)
+    writer.function()
+    options = BuildOptions()
+    options.define("DATA_TYPE", c_type(writer.data_type))
+    options.define("INDEX_TYPE", "int" if kernel.narrow else "long")
+    for var, value in kernel.parameters.items():
+        assert isinstance(value, Const)
+        options.define(var.name, value.value)
+    return _PREAMBLE + writer.source, options
+
+
+class _KernelWriter(SourceWriter):
+    def __init__(self, program: LoopProgram, kernel: Kernel) -> None:
+        # The suffix keeps users' names clear of OpenCL's many keywords, functions and macros.
+        super().__init__(Names(suffix="_"))
+        self.program, self.kernel = program, kernel
+        counts = collections.Counter(buffer.dtype for buffer in kernel.buffers)
+        self.data_type = max(counts, key=lambda dtype: (dtype.is_float, counts[dtype]), default=UINT8)
+        self._escape: str | None = None
+
+    def type(self, dtype: DType, stored: bool = False) -> str:
+        if dtype in (INDEX, BOOL) and not stored:
+            return "INDEX_TYPE" if dtype is INDEX else "bool"
+        return "DATA_TYPE" if dtype is self.data_type else c_type(dtype)
+
+    def define(self, name: str, node: Expr, text: str) -> None:
+        self.line(f"const {self.type(node.dtype)} {name} = {text};")
+
+    # Expressions
+
+    def spell(self, node: Expr, operands: list[str]) -> str:
+        kind = self.type(node.dtype)
+        match node:
+            case Const(value=value):
+                if node.dtype is BOOL:
+                    return str(value).lower()
+                if node.dtype is INDEX and abs(value) < 1 << 31:
+                    return str(value) if value >= 0 else f"({value})"
+                return f"(({kind}){float_literal(value) if node.dtype.is_float else _integer_literal(value)})"
+            case Var():
+                if node not in self.kernel.parameters:
+                    return self.names(node)
+                return node.name if node.dtype is INDEX else f"(({kind}){node.name})"
+            case Affine():
+                return f"({affine_text(node, operands, '' if self.kernel.narrow else 'L')})"
+            case Load():
+                text = f"{self.names(node.buffer)}[{bare(operands[0])}]"
+                text = f"(({kind}){text})" if node.dtype in (INDEX, BOOL) else text
+                return text if node.guard is TRUE else f"({operands[1]} ? {text} : ({kind})0)"
+        assert isinstance(node, Apply)
+        return self._operation(node, operands, kind)
+
+    def _operation(self, node: Apply, operands: list[str], kind: str) -> str:
+        operation, dtype, first, last = node.operation, node.dtype, operands[0], operands[-1]
+        match operation:
+            case "select":
+                return f"({first} ? {operands[1]} : {last})"
+            case "cast":
+                return f"(({kind}){first})"
+            case "bitcast":
+                return f"as_{c_type(dtype)}(({self.type(node.operands[0].dtype)}){first})"
+            case "not":
+                return f"(!{first})" if dtype is BOOL else f"(({kind})~{first})"
+            case "minimum" | "maximum" if dtype.is_float:
+                # fmin and fmax would drop a NaN.
+                first, last = (
+                    self._once(item, text) for item, text in zip(node.operands, operands, strict=True)
+                )
+                return f"({first} {'<' if operation == 'minimum' else '>'} {last} || isnan({first}) ? {first} : {last})"
+            case "minimum" | "maximum":
+                return f"{operation[:3]}(({kind}){first}, ({kind}){last})"
+            case "floordiv" | "mod":
+                return self._floor_division(node, first, last)
+            case "abs":
+                return f"fabs({bare(first)})" if dtype.is_float else f"(({kind})abs({bare(first)}))"
+            case "negate" if dtype.is_float:
+                return f"(-{first})"
+        if dtype is INDEX:
+            # Parameters are plain ints, whose product must not be taken in 32 bits.
+            return f"({first} * {last})" if self.kernel.narrow else f"(({kind}){first} * {last})"
+        if dtype.is_integer:
+            # Signed overflow is undefined in C, and narrow types are promoted to signed ones.
+            wide = "ulong" if dtype.size == 8 else "uint"
+            if operation in ("add", "subtract", "multiply", "negate", "shift_left"):
+                first, last = f"({wide}){first}", f"({wide}){last}"
+            return f"(({kind})({f'-{first}' if operation == 'negate' else f'{first} {_INFIX[operation]} {last}'}))"
+        if operation in _INFIX:
+            return f"({first} {_INFIX[operation]} {last})"
+        return f"{'fma' if operation == 'multiply_add' else operation}({', '.join(map(bare, operands))})"
+
+    def _once(self, node: Expr, text: str) -> str:
+        return text if text.isidentifier() or not node.operands else self.temporary(node, bare(text))
+
+    def _floor_division(self, node: Apply, value: str, divisor: str) -> str:
+        if index.interval(node.operands[1])[0] < 1:
+            divisor = f"max((INDEX_TYPE){divisor}, (INDEX_TYPE)1)"
+        if index.nonnegative(node.operands[0]):
+            unsigned = "(JOIN(u, INDEX_TYPE))"
+            return f"((INDEX_TYPE)({unsigned}{value} {'/' if node.operation == 'floordiv' else '%'} {unsigned}{divisor}))"
+        value = self._once(node.operands[0], value)
+        quotient = f"({value} < 0 ? ~(~{value} / {divisor}) : {value} / {divisor})"
+        return quotient if node.operation == "floordiv" else f"({value} - {quotient} * {divisor})"
+
+    # Statements
+
+    def braces(self, header: str, block: Block) -> None:
+        self.line(f"{header} {{".lstrip())
+        with self.indented():
+            self.block(block)
+        self.line("}")
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Allocate):
+            return  # declared at the top, where local memory has to be
+        if isinstance(statement, While):
+            self.line("while (true) {")
+            with self.indented():
+                self.line(f"if (!({self.evaluate([statement.condition])[0]})) break;")
+                self.block(statement.body)
+            self.line("}")
+            return
+        values = self.evaluate(statement.expressions)
+        match statement:
+            case Assign():
+                self._assign(statement, values)
+            case Store():
+                guard = "" if statement.guard is TRUE else f"if ({values[2]}) "
+                self.line(f"{guard}{self.names(statement.buffer)}[{values[0]}] = {values[1]};")
+            case For():
+                name = self.names(statement.axis.var)
+                if statement.unroll:
+                    self.line("#pragma unroll")
+                self.braces(f"for (INDEX_TYPE {name} = 0; {name} < ({values[0]}); {name}++)", statement.body)
+            case If():
+                self.braces(f"if ({values[0]})", statement.then)
+                if statement.otherwise:
+                    self.braces("else", statement.otherwise)
+            case Check():
+                self._check(statement, values)
+            case Attempt():
+                self._attempt(statement)
+            case Barrier():
+                fences = [
+                    "CLK_LOCAL_MEM_FENCE",
+                    *["CLK_GLOBAL_MEM_FENCE"] * (statement.spaces != {Space.GROUP}),
+                ]
+                self.line(f"barrier({' | '.join(fences)});")
+            case Move():
+                self._move(statement, *values)
+            case _:
+                raise InternalError(f"{type(statement).__name__} has no meaning in an OpenCL kernel")
+
+    def _assign(self, assign: Assign, values: list[str]) -> None:
+        for number, value in enumerate(assign.values):
+            if not value.variables.isdisjoint(assign.variables[:number]):
+                values[number] = self.temporary(value, values[number])
+        for var, text in zip(assign.variables, values, strict=True):
+            self.line(f"{self.names(var)} = {text};")
+
+    def _move(self, move: Move, target_offset: str, source_offset: str, count: str) -> None:
+        vector = f"JOIN({self.type(move.source.dtype, stored=True)}, {count})"
+        source, target = (
+            f"{self.names(move.source)} + ({source_offset})",
+            f"{self.names(move.target)} + ({target_offset})",
+        )
+
+        def whole(buffer: Buffer) -> bool:
+            return move.aligned and buffer.space not in (Space.PRIVATE, Space.GROUP)
+
+        value = (
+            f"*(__global const {vector} *)({source})"
+            if whole(move.source)
+            else f"JOIN(vload, {count})(0, {source})"
+        )
+        self.line(
+            f"*(__global {vector} *)({target}) = {value};"
+            if whole(move.target)
+            else f"JOIN(vstore, {count})({value}, 0, {target});"
+        )
+
+    def _check(self, check: Check, values: list[str]) -> None:
+        number = self.program.failures.index(check.failure) + 1
+        details = "".join(f" status[{position}] = {text};" for position, text in enumerate(values[1:], 1))
+        self.line(f"if (!({values[0]})) {{")
+        with self.indented():
+            self.line(
+                f"if (!atomic_cmpxchg((__global int *)status, 0, {number})) {{{details} status[{FAILED_LAUNCH}] = launch; }}"
+            )
+            self.line("return;" if self._escape is None else f"failed = 1; goto {self._escape};")
+        self.line("}")
+
+    def _attempt(self, attempt: Attempt) -> None:
+        self._escape = label = self.names.fresh("attempted")
+        self.braces("", attempt.body)
+        self._escape = None
+        # The second barrier keeps an item from failing in a later attempt before all have looked.
+        stop = self.names.fresh("stop")
+        for text in (
+            f"{label}: barrier(CLK_LOCAL_MEM_FENCE);",
+            f"const int {stop} = failed;",
+            "barrier(CLK_LOCAL_MEM_FENCE);",
+            f"if ({stop}) return;",
+        ):
+            self.line(text)
+
+    def function(self) -> None:
+        kernel, written = self.kernel, writes_of(self.kernel.body)
+        parameters = [
+            f"__global {'' if b in written else 'const '}{self.type(b.dtype, stored=True)} *restrict {self.names(b)}"
+            for b in kernel.buffers
+        ]
+        parameters += [
+            f"const {'INDEX_TYPE' if var.dtype is INDEX else self.type(var.dtype, stored=True)} {self.names(var)}"
+            for var in kernel.scalars
+        ]
+        parameters += ["__global volatile long *status", "const long launch"] * reports_failures(self.program)
+        self.line("")
+        self.line("__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))")
+        self.line(f"void {kernel.family}({', '.join(parameters)})")
+        self.line("{")
+        with self.indented():
+            self._declarations()
+            if reports_failures(self.program):
+                self.line(f"if (status[{FAILED_LAUNCH}] && status[{FAILED_LAUNCH}] != launch) return;")
+            if contains(kernel.body, Attempt):
+                self.line(f"if ({self.names(kernel.worker)} == 0) failed = 0;")
+                self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+            self.block(kernel.body)
+        self.line("}")
+
+    def _declarations(self) -> None:
+        kernel, statements = self.kernel, list(all_statements(self.kernel.body))
+        self.line(
+            f"const INDEX_TYPE {self.names(kernel.task)} = get_group_id(0), {self.names(kernel.worker)} = get_local_id(0);"
+        )
+        for buffer in dict.fromkeys(item.buffer for item in statements if isinstance(item, Allocate)):
+            space = "__local " if buffer.space is Space.GROUP else ""
+            size = self.spell_constant(as_expr(buffer.size))
+            self.line(f"{space}{self.type(buffer.dtype, stored=True)} {self.names(buffer)}[{bare(size)}];")
+        if contains(kernel.body, Attempt):
+            self.line("__local int failed;")
+        by_type: dict[str, list[str]] = collections.defaultdict(list)
+        for var in dict.fromkeys(
+            var for item in statements if isinstance(item, Assign) for var in item.variables
+        ):
+            by_type[self.type(var.dtype)].append(self.names(var))
+        for kind, names in by_type.items():
+            self.line(f"{kind} {', '.join(names)};")
+
+    def spell_constant(self, node: Expr) -> str:
+        return self.spell(node, [self.spell_constant(operand) for operand in node.operands])
+
+
+def _integer_literal(value: int) -> str:
+    if value == INT64.limits[0]:
+        return f"({value + 1}L - 1)"
+    return f"{value}UL" if value > INT64.limits[1] else str(value)

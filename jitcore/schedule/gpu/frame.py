@@ -1,0 +1,169 @@
+"""What every GPU kernel has: its place in the grid, and the parameters that it is built with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer, Space
+from jitcore.ir.dtypes import INDEX
+from jitcore.ir.expr import Affine, Expr, Index, Load, Var, as_expr, walk
+from jitcore.ir.loop import Kernel, Move
+from jitcore.ir.stage import Stage
+from jitcore.ir.statement import (
+    Allocate,
+    Block,
+    Statement,
+    Store,
+    all_expressions,
+    all_statements,
+    contains,
+    map_expressions,
+    map_statements,
+    repeat,
+    when,
+)
+from jitcore.schedule.outline import outline
+from jitcore.target import GpuTarget
+
+# Half the range, which leaves room for positions that are rounded up to whole tiles.
+_NARROW_LIMIT = 1 << 30
+_PRIVATE_BYTES = 1 << 10
+# With scratch memory for each group, only this many groups per compute unit run, and they share the work.
+_RESIDENT_GROUPS = 8
+
+
+class Frame:
+    """Collects one kernel. Constants that vary with shapes become parameters, so kernels share sources."""
+
+    def __init__(self, stage: Stage, family: str, group_size: int, target: GpuTarget) -> None:
+        self.stage, self.family, self.size, self.target = stage, family, group_size, target
+        self.parameters: dict[Var, Expr] = {}
+        self._named: dict[tuple[str, Expr], Var] = {}
+        self.group = Var("group", lower=0)
+        self.group_size = self.parameter("GROUP_SIZE", group_size)
+        self.item = Var("item", lower=0, upper=self.group_size - 1)
+        self._group_bytes = target.local_bytes // 2
+
+    def parameter(self, name: str, value: Index, most: int | None = None, least: int = 1) -> Index:
+        """A name for a constant, numbered if it is taken. A value only known at run time is left as it is."""
+        value = as_expr(value)
+        if value.variables:
+            return value
+        if (name, value) not in self._named:
+            taken = sum(other == name for other, _ in self._named)
+            bounds = (least, most) if value.dtype is INDEX else ()
+            var = self._named[name, value] = Var(f"{name}_{taken}" if taken else name, value.dtype, *bounds)
+            self.parameters[var] = value
+        return self._named[name, value]
+
+    def extents(self, extents: Iterable[Index]) -> list[Index]:
+        return [self.parameter("EXTENT", extent) for extent in extents]
+
+    def actual(self, value: Index) -> Index:
+        """`value` without parameters, as the host needs it."""
+        return index.plain(scalar.substitution(self.parameters)(value))
+
+    def each_group(self, groups: Index, body: Callable[[Index], Block]) -> tuple[Index, Block]:
+        """The number of groups to launch, and the code that runs `body` for each of `groups`."""
+        if not contains(self.stage.body, Allocate) or not self.stage.axes:
+            return self.actual(groups), body(self.group)
+        first = body(self.group)
+        sizes = [item.buffer.size for item in _temporaries(first)]
+        if (
+            all(isinstance(size, int) for size in sizes)
+            and sum(map(index.typical, sizes)) * 8 <= _PRIVATE_BYTES
+        ):
+            return self.actual(groups), first
+        count = self.target.compute_units * _RESIDENT_GROUPS
+        launched = self.parameter("GROUPS", count)
+
+        def turn(number: Index) -> Block:
+            return when(number * launched + self.group < groups, body(number * launched + self.group))
+
+        return index.plain(index.minimum(self.actual(groups), count)), repeat(
+            index.ceil_divide(groups, launched), turn, "turn"
+        )
+
+    def launch(
+        self, groups: Index, body: Block, cells: Mapping[Var, Buffer], known: frozenset[Var], shared: bool
+    ) -> Block:
+        """The kernel's launch. Its temporaries belong to a whole group if `shared`, or else to one item."""
+        nodes = walk(all_expressions([self.stage]))
+        sizes = [node for node in nodes if node.dtype is INDEX] + [self.stage.points]
+        narrow = all(
+            max(map(abs, index.interval(size))) < _NARROW_LIMIT for size in sizes
+        ) and not _temporaries(body)
+        name = f"{self.family} {self.stage.label}"
+        kernel = Kernel(
+            name,
+            self.family,
+            self.group,
+            self.item,
+            self._name_strides(body),
+            self.size,
+            self.parameters,
+            narrow,
+        )
+        if shared:
+            return outline(kernel, groups, cells, known, self._group_or_scratch, groups, self.group)
+        return outline(
+            kernel,
+            groups,
+            cells,
+            known,
+            _private_or_scratch,
+            groups * self.size,
+            self.group * self.size + self.item,
+        )
+
+    def _group_or_scratch(self, size: int) -> Space | None:
+        if size > self._group_bytes:
+            return None
+        self._group_bytes -= size
+        return Space.GROUP
+
+    def _name_strides(self, body: Block) -> Block:
+        def named(buffer: Buffer, offset: Expr) -> Expr:
+            if not isinstance(offset, Affine) or buffer.space in (Space.GROUP, Space.PRIVATE):
+                return offset
+            terms = [
+                (term * self.parameter("STRIDE", abs(scale)), 1 if scale > 0 else -1)
+                if abs(scale) > 1
+                else (term, scale)
+                for term, scale in zip(offset.operands, offset.coefficients, strict=True)
+            ]
+            return index.combine(terms, offset.constant)
+
+        def in_load(node: Expr) -> Expr:
+            return (
+                Load(node.buffer, [named(node.buffer, node.indices[0])], node.guard)
+                if isinstance(node, Load)
+                else node
+            )
+
+        def in_statement(item: Statement) -> Block:
+            if isinstance(item, Move):
+                offsets = named(item.target, item.target_offset), named(item.source, item.source_offset)
+                return (Move(item.target, offsets[0], item.source, offsets[1], item.count, item.aligned),)
+            if isinstance(item, Store):
+                return (Store(item.buffer, (named(item.buffer, item.indices[0]),), item.value, item.guard),)
+            return (item,)
+
+        return map_statements(map_expressions(body, scalar.Rewriter(in_load)), in_statement)
+
+
+def _temporaries(block: Block) -> list[Allocate]:
+    return [
+        item
+        for item in all_statements(block)
+        if isinstance(item, Allocate) and item.buffer.space is Space.TEMPORARY
+    ]
+
+
+def _private_or_scratch(size: int) -> Space | None:
+    return Space.PRIVATE if size <= _PRIVATE_BYTES else None
+
+
+def power_of_two(at_least: int, lowest: int, highest: int) -> int:
+    return min(max(1 << max(at_least - 1, 0).bit_length(), lowest), 1 << highest.bit_length() - 1)
