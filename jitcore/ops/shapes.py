@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from jitcore.errors import error_like
+from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import dense_strides
-from jitcore.ir.expr import Expr, Index
+from jitcore.ir.expr import Index
+from jitcore.ops.layout import is_row_major, order_letter, order_like, row_major_copy
 from jitcore.ops.library import implements
 from jitcore.tracing import primitives
-from jitcore.tracing.array import Array, Kind, copy_value
+from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import as_array
+
+# Arguments
 
 
 def normalize_axis(axis: Any, rank: int) -> int:
@@ -27,13 +30,20 @@ def normalize_axis(axis: Any, rank: int) -> int:
     return number % rank
 
 
+def is_sequence(item: Any) -> bool:
+    return isinstance(item, Sequence) or bool(getattr(item, "ndim", 0))
+
+
+def as_list(items: Any) -> list[Any]:
+    """An argument that is one number or a sequence of them."""
+    return list(items) if is_sequence(items) else [items]
+
+
 def normalize_axes(axes: Any, rank: int) -> tuple[int, ...]:
     """One axis, several, or None for all, as numbers from zero."""
     if axes is None:
         return tuple(range(rank))
-    numbers = tuple(
-        normalize_axis(axis, rank) for axis in (axes if isinstance(axes, tuple | list) else [axes])
-    )
+    numbers = tuple(normalize_axis(axis, rank) for axis in as_list(axes))
     if len(set(numbers)) != len(numbers):
         raise error_like(ValueError, "duplicate value in 'axis'")
     return numbers
@@ -41,58 +51,26 @@ def normalize_axes(axes: Any, rank: int) -> tuple[int, ...]:
 
 def as_extents(shape: Any) -> list[Index]:
     """A shape argument, which may be one integer, as index expressions."""
-    single = isinstance(shape, Expr) or not (isinstance(shape, Sequence) or getattr(shape, "ndim", 0))
-    return [primitives.as_index(extent) for extent in ([shape] if single else shape)]
+    return [primitives.as_index(extent) for extent in as_list(shape)]
 
 
-def is_row_major(array: Array) -> bool:
-    layouts = zip(array.extents, array.steps, dense_strides(array.extents), strict=True)
-    return all(extent == 1 or step == dense for extent, step, dense in layouts)
+def as_size(item: Any, message: str = "negative dimensions are not allowed") -> Index:
+    """An integer argument that must not be negative."""
+    size = primitives.as_index(item)
+    primitives.check(size >= 0, ValueError, message)
+    return index.plain(index.maximum(size, 0))
 
 
-def row_major_copy(array: Array) -> Array:
-    return Array.holding(copy_value(array.read()), Kind.ARRAY)
+def new_shape(shape: Any) -> list[Index]:
+    return [as_size(extent) for extent in as_list(shape)]
 
 
-@implements(np.reshape)
-def reshape(a: Any, shape: Any) -> Array:
-    array, extents = as_array(a), as_extents(shape)
-    size = index.product(array.extents)
-    unknown = [axis for axis, extent in enumerate(extents) if isinstance(extent, int) and extent < 0]
-    if len(unknown) > 1:
-        raise error_like(ValueError, "can only specify one unknown dimension")
-    message = f"cannot reshape array of size {{}} into shape {primitives.shape_text(extents)}"
-    if unknown:
-        rest = index.product(extent for axis, extent in enumerate(extents) if axis not in unknown)
-        primitives.check(rest > 0, ValueError, message, size)
-        extents[unknown[0]] = index.plain(size // index.maximum(rest, 1))
-    fits = scalar.all_of([scalar.equal(index.product(extents), size), *(extent >= 0 for extent in extents)])
-    primitives.check(fits, ValueError, message, size)
-    old, strides = array.extents, dense_strides(extents)
-
-    def view_of(source: Array) -> Array:
-        return source.viewed(extents, lambda *at: index.unravel(index.dot(at, strides), old))
-
-    result = view_of(array)
-    # NumPy returns a view exactly when strides can describe it.
-    if is_row_major(array) or result.view is None or result.view.layout(result.storage.strides):
-        return result
-    return view_of(row_major_copy(array))
+def replaced(items: Sequence[Index], axis: int, item: Index) -> tuple[Index, ...]:
+    """A shape or position with another entry for one axis."""
+    return (*items[:axis], item, *items[axis + 1 :])
 
 
-@implements(np.ndarray.reshape)
-def reshape_method(array: Array, *shape: Any) -> Array:
-    return reshape(array, shape[0] if len(shape) == 1 else shape)
-
-
-@implements(np.transpose, np.ndarray.T)
-def transpose(a: Any, axes: Any = None) -> Array:
-    array = as_array(a)
-    order = tuple(reversed(range(array.ndim))) if axes is None else normalize_axes(axes, array.ndim)
-    if len(order) != array.ndim:
-        raise error_like(ValueError, "axes don't match array")
-    shape = [array.extents[axis] for axis in order]
-    return array.viewed(shape, lambda *at: [at[order.index(axis)] for axis in range(array.ndim)])
+# Views that other families build on
 
 
 def insert_axes(array: Array, axes: Sequence[int]) -> Array:
@@ -102,9 +80,226 @@ def insert_axes(array: Array, axes: Sequence[int]) -> Array:
     return array.viewed(shape, lambda *at: [i for axis, i in enumerate(at) if axis not in axes])
 
 
-@implements(np.ndarray.copy)
-def copy_method(array: Array) -> Array:
-    return row_major_copy(array) if array.kind is Kind.ARRAY else array
+def with_rank(array: Array, rank: int) -> Array:
+    """`array`, with leading axes of extent one if it has fewer than `rank`."""
+    return array if array.ndim >= rank else insert_axes(array, range(rank - array.ndim))
+
+
+def section(array: Array, axis: int, start: Index, length: Index) -> Array:
+    """The view of `length` positions along `axis`, which the caller knows to exist."""
+    shape = replaced(array.extents, axis, length)
+    return array.viewed(shape, lambda *at: replaced(at, axis, at[axis] + start))
+
+
+def read_only(array: Array) -> Array:
+    view = array.viewed(array.extents, lambda *at: at)
+    return view
+
+
+def _like(array: Array, view: Array) -> Array:
+    """The methods of a NumPy scalar return a scalar where they can."""
+    return array if array.kind is Kind.NUMPY_SCALAR and not view.ndim else view
+
+
+# Reshaping
+
+
+def _completed(extents: list[Index], size: Index) -> list[Index]:
+    """`extents` with the negative one worked out, once they are known to hold `size` elements."""
+    unknown = [axis for axis, extent in enumerate(extents) if index.proves(extent < 0)]
+    if len(unknown) > 1:
+        raise error_like(ValueError, "can only specify one unknown dimension")
+    message = f"cannot reshape array of size {{}} into shape {primitives.shape_text(extents)}"
+    # An extent that is only known at run time may turn out to be the negative one.
+    candidates = unknown or [axis for axis, extent in enumerate(extents) if not index.proves(extent >= 0)]
+    completed = list(extents)
+    for axis in candidates:
+        rest = index.product(replaced(extents, axis, 1))
+        primitives.check(scalar.truth(extents[axis] >= 0) | scalar.truth(rest > 0), ValueError, message, size)
+        inferred = scalar.select(extents[axis] < 0, size // index.maximum(rest, 1), extents[axis])
+        completed[axis] = index.plain(index.maximum(inferred, 0))
+    if len(candidates) > 1:
+        negatives = sum(scalar.select(extents[axis] < 0, 1, 0) for axis in candidates)
+        primitives.check(negatives <= 1, ValueError, "can only specify one unknown dimension")
+    primitives.check(scalar.equal(index.product(completed), size), ValueError, message, size)
+    return completed
+
+
+def _regrouped(array: Array, extents: Sequence[Index]) -> Array:
+    """The same elements in row-major order, whether or not strides could describe them."""
+    strides = dense_strides(extents)
+    return array.viewed(extents, lambda *at: index.unravel(index.dot(at, strides), array.extents))
+
+
+@implements(np.reshape)
+def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
+    array = as_array(a)
+    extents = _completed(as_extents(shape), index.product(array.extents))
+    if order_like(array, order_letter(order, "C", "CFA")) or (
+        order_letter(order, "C") == "F" and extents[1:]
+    ):
+        return transpose(reshape(transpose(array), extents[::-1], copy=copy))
+    if not copy:
+        result = _regrouped(array, extents)
+        # NumPy returns a view exactly when strides can describe it.
+        if is_row_major(array) or result.view is None or result.view.layout(result.storage.strides):
+            return _like(array, result)
+        if copy is not None:
+            raise error_like(ValueError, "Unable to avoid creating a copy while reshaping.")
+    return _regrouped(row_major_copy(array), extents)
+
+
+@implements(np.ndarray.reshape)
+def reshape_method(array: Array, *shape: Any, order: Any = "C", copy: bool | None = None) -> Array:
+    return reshape(array, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
+
+def _in_reading_order(array: Array, order: Any) -> Array:
+    letter = order_letter(order, "C")
+    axes = array.order if letter == "K" else order_like(array, letter)
+    return array if axes is None else transpose(array, axes)
+
+
+@implements(np.ravel, np.ndarray.ravel)
+def ravel(a: Any, order: Any = "C") -> Array:
+    array = _in_reading_order(as_array(a), order)
+    return _regrouped(array if is_row_major(array) else row_major_copy(array), [index.product(array.extents)])
+
+
+@implements(np.ndarray.flatten)
+def flatten(array: Array, order: Any = "C") -> Array:
+    return row_major_copy(_regrouped(_in_reading_order(array, order), [index.product(array.extents)]))
+
+
+# Moving axes
+
+
+@implements(np.transpose, np.ndarray.T)
+def transpose(a: Any, axes: Any = None) -> Array:
+    array = as_array(a)
+    if axes is not None and len(as_list(axes)) != array.ndim:
+        raise error_like(ValueError, "axes don't match array")
+    order = tuple(reversed(range(array.ndim))) if axes is None else normalize_axes(axes, array.ndim)
+    shape = [array.extents[axis] for axis in order]
+    return _like(
+        array, array.viewed(shape, lambda *at: [at[order.index(axis)] for axis in range(array.ndim)])
+    )
+
+
+@implements(np.ndarray.transpose)
+def transpose_method(array: Array, *axes: Any) -> Array:
+    return transpose(array, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.swapaxes, np.ndarray.swapaxes)
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
+    array = as_array(a)
+    first, second = normalize_axis(axis1, array.ndim), normalize_axis(axis2, array.ndim)
+    return transpose(array, [{first: second, second: first}.get(axis, axis) for axis in range(array.ndim)])
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, np.ndarray.mT)
+def matrix_transpose(x: Any, /) -> Array:
+    array = as_array(x)
+    if array.ndim < 2:
+        raise error_like(ValueError, f"Input array must be at least 2-dimensional, but it is {array.ndim}")
+    return swapaxes(array, -1, -2)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+    array = as_array(a)
+    sources, destinations = normalize_axes(source, array.ndim), normalize_axes(destination, array.ndim)
+    if len(sources) != len(destinations):
+        raise error_like(
+            ValueError, "`source` and `destination` arguments must have the same number of elements"
+        )
+    moved = dict(zip(destinations, sources, strict=True))
+    staying = (axis for axis in range(array.ndim) if axis not in sources)
+    return transpose(array, [moved[axis] if axis in moved else next(staying) for axis in range(array.ndim)])
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Array:
+    array = as_array(a)
+    source = normalize_axis(axis, array.ndim)
+    before = array.ndim if operator.index(start) == array.ndim else normalize_axis(start, array.ndim)
+    return moveaxis(array, source, before - (source < before))
+
+
+# Axes of extent one
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Array:
+    array, axes = as_array(a), as_list(axis)
+    return insert_axes(array, normalize_axes(axes, array.ndim + len(axes)))
+
+
+@implements(np.squeeze, np.ndarray.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Array:
+    array = as_array(a)
+    units = [scalar.equal(extent, 1) for extent in array.extents]
+    if axis is None or (not array.ndim and axis in (0, -1)):
+        if any(unit.variables for unit in units):
+            raise UnsupportedError(
+                "the rank after `squeeze` depends on a size that is only known at run time"
+            )
+        axes = tuple(number for number, unit in enumerate(units) if index.proves(unit))
+    else:
+        axes = normalize_axes(axis, array.ndim)
+    message = "cannot select an axis to squeeze out which has size not equal to one"
+    primitives.check(scalar.all_of(units[number] for number in axes), ValueError, message)
+    kept = [number for number in range(array.ndim) if number not in axes]
+    view = array.viewed(
+        [array.extents[number] for number in kept],
+        lambda *at: [at[kept.index(number)] if number in kept else 0 for number in range(array.ndim)],
+    )
+    return _like(array, view)
+
+
+def _one_or_all(arrays: list[Array]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+@implements(np.atleast_1d)
+def atleast_1d(*items: Any) -> Any:
+    return _one_or_all([with_rank(as_array(item), 1) for item in items])
+
+
+@implements(np.atleast_2d)
+def atleast_2d(*items: Any) -> Any:
+    return _one_or_all([with_rank(as_array(item), 2) for item in items])
+
+
+@implements(np.atleast_3d)
+def atleast_3d(*items: Any) -> Any:
+    arrays = [with_rank(as_array(item), 2) for item in items]
+    return _one_or_all([insert_axes(array, [2]) if array.ndim == 2 else array for array in arrays])
+
+
+# Broadcasting
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+    source, extents = as_array(array), new_shape(shape)
+    if source.ndim > len(extents):
+        raise error_like(ValueError, "input operand has more dimensions than allowed by the axis remapping")
+    return read_only(primitives.fitted(source, extents))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*items: Any, subok: bool = False) -> tuple[Array, ...]:
+    arrays = [as_array(item) for item in items]
+    shape = primitives.broadcast_shapes(*(array.extents for array in arrays))
+    views = [primitives.broadcast(array, shape) for array in arrays]
+    return tuple(view if view.kind is Kind.ARRAY else row_major_copy(view) for view in views)
+
+
+@implements(np.broadcast_shapes)
+def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
+    return tuple(map(Array.of_index, primitives.broadcast_shapes(*map(new_shape, shapes))))
 
 
 @implements(len)
