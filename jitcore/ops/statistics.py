@@ -1,0 +1,298 @@
+"""Means, variances, covariances and integrals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitcore.errors import UnsupportedError, error_like
+from jitcore.ir import index, scalar
+from jitcore.ir.dtypes import FLOAT64, DType, dtype_of
+from jitcore.ops.folds import split_complex, widened
+from jitcore.ops.library import implements
+from jitcore.ops.reductions import (
+    NOT_GIVEN,
+    divided,
+    mask_for,
+    only_output,
+    reduce_mean,
+    reduced_axes,
+    reduced_size,
+    same_shape,
+    store_whole,
+    total,
+)
+from jitcore.ops.shapes import insert_axes, normalize_axes, normalize_axis, transpose
+from jitcore.ops.ufunc import result_type
+from jitcore.tracing import primitives
+from jitcore.tracing.array import Array
+from jitcore.tracing.primitives import as_array, converted
+
+
+def inexact(array: Array) -> Array:
+    """`array`, as float64 if it holds integers or booleans."""
+    return array if array.element_type.kind in "fc" else converted(array, FLOAT64)
+
+
+def squared_magnitude(array: Array) -> Array:
+    if not array.element_type.is_complex:
+        return as_array(array * array)
+    real, imaginary = split_complex(array)
+    return as_array(real * real + imaginary * imaginary)
+
+
+def _axes(axis: Any, array: Array) -> tuple[int, ...]:
+    # Counting the terms, which NumPy does first, has no exception for scalars as summing them does.
+    return reduced_axes(axis, array.ndim) if array.ndim else normalize_axes(axis, 0)
+
+
+def _count(array: Array, axes: tuple[int, ...], keepdims: Any, where: Any) -> Any:
+    mask = mask_for(array, where)
+    return Array.of_index(reduced_size(array, axes)) if mask is None else total(mask, axes, keepdims=keepdims)
+
+
+@implements(np.mean, np.ndarray.mean)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Array:
+    array = as_array(a)
+    axes = _axes(axis, array)
+    array = inexact(array) if dtype is None else converted(array, dtype_of(dtype))
+    if where is True and out is None:
+        return as_array(reduce_mean(array, axes=axes, keep_dims=bool(keepdims)))
+    count = _count(array, axes, keepdims, where)
+    if out is None:
+        sums = total(widened(array), axes, widened(array).dtype, keepdims=keepdims, where=where)
+        return converted(divided(sums, count), array.element_type)
+    is_free = dtype is None and array.element_type is as_array(a).element_type and array.dtype != np.float16
+    sums = total(array, axes, None if is_free else widened(array).dtype, out, keepdims, where=where)
+    return store_whole(divided(sums, count), out)
+
+
+def _variance(
+    array: Array,
+    axis: Any,
+    dtype: Any,
+    keepdims: Any,
+    ddof: Any,
+    where: Any,
+    centre: Any,
+    least_freedom: float,
+) -> Array:
+    """Two passes, which stays accurate far from zero. Slices without degrees of freedom get `least_freedom`."""
+    axes = _axes(axis, array)
+    if dtype is not None and dtype_of(dtype).kind not in "fc":
+        raise UnsupportedError("a variance that is summed in integers")
+    array = inexact(array) if dtype is None else array
+    if centre is None:
+        centre = mean(array, axes, dtype, keepdims=True, where=where)
+    deviations = as_array(array - centre)
+    squares = squared_magnitude(widened(deviations))
+    final = dtype_of(deviations.dtype.type(0).real.dtype if dtype is None else dtype)
+    squares = squares if dtype is None else widened(converted(squares, final))
+    if where is True and isinstance(ddof, int) and ddof == 0:
+        return converted(mean(squares, axes, keepdims=keepdims), final)
+    freedom = as_array(_count(array, axes, keepdims, where) - ddof)
+    divisor = primitives.elementwise(
+        lambda n, real: scalar.select(n > 0, scalar.cast(n, real.dtype), least_freedom),
+        freedom,
+        squares.dtype.type(0),
+    )
+    return converted(divided(total(squares, axes, keepdims=keepdims, where=where), divisor), final)
+
+
+def without_nan(array: Array, where: Any, dtype: Any, out: Any) -> Any:
+    """`where`, further leaving out NaN, for a statistic that is computed in `dtype` and stored to `out`."""
+    if array.element_type.kind not in "fc":
+        return where
+    target = only_output(out)
+    for name, given in (("dtype", dtype), ("out", None if target is None else target.dtype)):
+        if given is not None and np.dtype(given).kind not in "fc":
+            raise error_like(TypeError, f"If a is inexact, then {name} must be inexact")
+    mask = mask_for(array, where)
+    return array == array if mask is None else (array == array) & mask
+
+
+@implements(np.nanmean)
+def mean_of_numbers(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Array:
+    array = as_array(a)
+    return mean(array, axis, dtype, out, keepdims, where=without_nan(array, where, dtype, out))
+
+
+def _spread(*names: object, root: bool, skips_nan: bool) -> Callable[..., Array]:
+    @implements(*names)
+    def definition(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        mean: Any = None,
+        correction: Any = NOT_GIVEN,
+    ) -> Array:
+        if correction is not NOT_GIVEN:
+            if ddof != 0:
+                raise error_like(ValueError, "ddof and correction can't be provided simultaneously.")
+            ddof = correction
+        array, target, least = as_array(a), only_output(out), 0.0
+        if target is not None and target.element_type.kind not in "fc":
+            raise UnsupportedError("a variance that is stored as integers")
+        if skips_nan and array.element_type.kind in "fc":
+            where, least = without_nan(array, where, dtype, out), np.nan
+            # NumPy subtracts in place here, so a given mean cannot widen the result.
+            dtype = array.dtype.type(0).real.dtype if dtype is None and mean is not None else dtype
+        result = _variance(array, axis, dtype, keepdims, ddof, where, mean, least)
+        return store_whole(as_array(np.sqrt(result)) if root else result, out)
+
+    return definition
+
+
+variance = _spread(np.var, np.ndarray.var, root=False, skips_nan=False)
+deviation = _spread(np.std, np.ndarray.std, root=True, skips_nan=False)
+variance_of_numbers = _spread(np.nanvar, root=False, skips_nan=True)
+deviation_of_numbers = _spread(np.nanstd, root=True, skips_nan=True)
+
+
+def _aligned_weights(weights: Array, array: Array, axes: tuple[int, ...] | None) -> Array:
+    """`weights` as a view with the axes of `array`."""
+    if axes is None:
+        message = "Axis must be specified when shapes of a and weights differ."
+        primitives.check(same_shape(weights.extents, array.extents), TypeError, message)
+        return weights.viewed(array.extents, lambda *at: at)
+    if weights.ndim == array.ndim:
+        if len(axes) < array.ndim or index.proves(same_shape(weights.extents, array.extents)):
+            axes = tuple(range(array.ndim))
+        elif list(axes) != sorted(axes) and not index.proves(~same_shape(weights.extents, array.extents)):
+            raise UnsupportedError("run-time sizes decide which axes the weights belong to")
+    message = "Shape of weights must be consistent with shape of a along specified axis."
+    primitives.check(same_shape(weights.extents, [array.extents[axis] for axis in axes]), ValueError, message)
+    shape = [extent if axis in axes else 1 for axis, extent in enumerate(array.extents)]
+    return weights.viewed(shape, lambda *at: [at[axis] for axis in axes])
+
+
+@implements(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
+    array = as_array(a)
+    axes = normalize_axes(axis, array.ndim)
+    if weights is None:
+        result = mean(array, axes, keepdims=keepdims)
+        scale = as_array(reduced_size(array, axes))
+        primitives.check(index.product(result.extents) > 0, ZeroDivisionError, "division by zero")
+    else:
+        aligned = _aligned_weights(as_array(weights), array, None if axis is None else axes)
+        dtype = result_type(inexact(array), aligned)
+        scale = total(aligned, axes, dtype.numpy, keepdims=keepdims)
+        primitives.check(scale != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        result = total(converted(array, dtype) * converted(aligned, dtype), axes, keepdims=keepdims) / scale
+    if not returned:
+        return result
+    return result, primitives.broadcast(converted(scale, result.element_type), result.extents).copied(
+        result.kind
+    )
+
+
+def _variables(item: Any, name: str, dtype: DType) -> Array:
+    array = converted(as_array(item), dtype)
+    if array.ndim > 2:
+        raise error_like(ValueError, f"{name} has more than 2 dimensions")
+    return insert_axes(array, range(2 - array.ndim))
+
+
+def _sample_weights(item: Any, name: str, samples: Array) -> Array:
+    weights = converted(as_array(item), FLOAT64)
+    if name == "fweights":
+        primitives.check(weights == np.rint(weights), TypeError, "fweights must be integer")
+    message = f"incompatible numbers of samples and {name}"
+    primitives.check(same_shape(weights.extents, samples.extents[1:]), RuntimeError, message)
+    weights = weights.viewed(samples.extents[1:], lambda at: [at])
+    primitives.check(~(weights < 0), ValueError, f"{name} cannot be negative")
+    return weights
+
+
+def _is_single(extent: Any, what: str) -> bool:
+    """Whether `extent` is one, where the rank or arrangement of a result depends on that."""
+    if extent != 1 and not index.proves(extent > 1):
+        raise UnsupportedError(f"{what} may be zero or one, which changes the shape of a covariance")
+    return bool(extent == 1)
+
+
+@implements(np.cov)
+def covariance(
+    m: Any,
+    y: Any = None,
+    rowvar: Any = True,
+    bias: Any = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Array:
+    if ddof is not None:
+        primitives.check(ddof % 1 == 0, ValueError, "ddof must be integer")
+    ddof = int(not bias) if ddof is None else ddof
+    given = [as_array(item).dtype for item in (m, y) if item is not None]
+    working = dtype_of(np.result_type(*given, np.float64) if dtype is None else dtype)
+    samples = _variables(m, "m", working)
+    samples = samples if rowvar or as_array(m).ndim == 1 else transpose(samples)
+    if y is not None:
+        more = _variables(y, "y", working)
+        more = more if rowvar or _is_single(more.extents[0], "the length of y") else transpose(more)
+        samples = as_array(np.concatenate((samples, more)))
+    frequencies = None if fweights is None else _sample_weights(fweights, "fweights", samples)
+    importances = None if aweights is None else _sample_weights(aweights, "aweights", samples)
+    weights = (
+        importances if frequencies is None else frequencies * (1 if importances is None else importances)
+    )
+    count = samples.shape[1] if weights is None else total(weights)
+    freedom = count - (ddof if importances is None else ddof * total(weights * importances) / count)
+    centred = np.subtract(samples, average(samples, 1, weights, keepdims=True), out=samples.copied())
+    products = centred @ np.conjugate(centred if weights is None else centred * weights).T
+    result = divided(products, np.maximum(as_array(freedom), 0))
+    return (
+        result.viewed((), lambda: (0, 0))
+        if _is_single(samples.extents[0], "a count of variables")
+        else result
+    )
+
+
+@implements(np.corrcoef)
+def correlation(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Array:
+    matrix = covariance(x, y, rowvar, dtype=dtype)
+    if not matrix.ndim:
+        return as_array(matrix / matrix)
+    scales = np.sqrt(np.real(matrix.viewed(matrix.extents[:1], lambda at: (at, at))))
+    ratios = widened(matrix / scales[:, None] / scales)
+
+    def clipped(ratio: Any) -> Any:
+        parts = [
+            scalar.apply("minimum", scalar.apply("maximum", part, -1), 1) for part in scalar.parts(ratio)
+        ]
+        return scalar.cast(scalar.assemble(ratio.dtype, parts), matrix.element_type)
+
+    return primitives.elementwise(clipped, ratios)
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Array:
+    values = as_array(y)
+    if not -values.ndim <= int(axis) < values.ndim:
+        raise error_like(
+            IndexError, f"axis {int(axis)} is out of bounds for array of dimension {values.ndim}"
+        )
+    number = normalize_axis(axis, values.ndim)
+    if x is not None and as_array(x).ndim == 1:
+        dx = insert_axes(as_array(np.diff(as_array(x))), [k for k in range(values.ndim) if k != number])
+    elif x is not None:
+        dx = np.diff(as_array(x), axis=axis)
+    before = (slice(None),) * number
+    return total(dx * (values[(*before, slice(1, None))] + values[(*before, slice(-1))]) / 2.0, axis)
