@@ -1,4 +1,4 @@
-"""Combining the elements along an axis with a binary ufunc: in any order where that is allowed, or in turn."""
+"""Combining the elements along an axis with a binary ufunc: in any order if allowed, or else in turn."""
 
 from __future__ import annotations
 
@@ -49,6 +49,14 @@ def split_complex(array: Array) -> tuple[Array, Array]:
 def join_complex(real: Array, imaginary: Array) -> Array:
     dtype = dtype_of(np.result_type(real.dtype, np.complex64))
     return primitives.elementwise(lambda *parts: scalar.assemble(dtype, parts), real, imaginary)
+
+
+def without_nan(array: Array, replacement: Any) -> Array:
+    if array.element_type.kind not in "fc":
+        return array
+    return primitives.elementwise(
+        lambda x, is_number: scalar.select(is_number, x, replacement), array, array == array
+    )
 
 
 def _merge(function: np.ufunc) -> Merge:

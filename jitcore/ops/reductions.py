@@ -12,7 +12,7 @@ from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, FLOAT64, INT64, DType, dtype_of
 from jitcore.ir.expr import Expr, Index
-from jitcore.ops.folds import fold, fold_in_turn, is_reorderable, neutral, widened
+from jitcore.ops.folds import fold, fold_in_turn, is_reorderable, neutral, widened, without_nan
 from jitcore.ops.library import implements
 from jitcore.ops.shapes import insert_axes, normalize_axes
 from jitcore.ops.ufunc import Ufunc, as_type, store_result
@@ -125,10 +125,19 @@ def store_whole(result: Array, out: Any, casting: str = "unsafe") -> Array:
     return store_result(result, target, casting=casting)
 
 
+def binary_ufunc(ufunc: Any) -> np.ufunc:
+    """NumPy's ufunc for the definition whose method is called."""
+    if not isinstance(ufunc, Ufunc):
+        raise UnsupportedError("a method of a generalized ufunc")
+    if ufunc.original.nin != 2:
+        raise error_like(ValueError, f"{ufunc.original.__name__} is not a binary function")
+    return ufunc.original
+
+
 def accumulating_type(function: np.ufunc, array: Array, dtype: Any, out: Any) -> DType:
     """The type that NumPy reduces or accumulates in."""
-    if (function.nin, function.nout) != (2, 1):
-        raise error_like(ValueError, f"{function.__name__} is not a binary function with one result")
+    if function.nout != 1:
+        raise error_like(ValueError, f"{function.__name__} does not return a single value")
     target = only_output(out)
     types = (None if target is None else target.dtype, array.dtype, None)
     fixed: dict[str, Any] = {} if dtype is None else {"signature": (np.dtype(dtype), None, None)}
@@ -230,12 +239,10 @@ def reduce_method(
     initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Array:
-    if not isinstance(ufunc, Ufunc):
-        raise UnsupportedError("`reduce` of a generalized ufunc")
-    return reduce_with(ufunc.original, array, axis, dtype, out, keepdims, initial, where)
+    return reduce_with(binary_ufunc(ufunc), array, axis, dtype, out, keepdims, initial, where)
 
 
-def _typed(function: np.ufunc, *names: object) -> Callable[..., Array]:
+def _typed(function: np.ufunc, *names: object, skips_nan: bool = False) -> Callable[..., Array]:
     @implements(*names)
     def definition(
         a: Any,
@@ -246,7 +253,8 @@ def _typed(function: np.ufunc, *names: object) -> Callable[..., Array]:
         initial: Any = NOT_GIVEN,
         where: Any = True,
     ) -> Array:
-        return reduce_with(function, a, axis, dtype, out, keepdims, initial, where)
+        terms = without_nan(as_array(a), function.identity) if skips_nan else a
+        return reduce_with(function, terms, axis, dtype, out, keepdims, initial, where)
 
     return definition
 
@@ -280,10 +288,14 @@ total = _typed(np.add, np.sum, np.ndarray.sum)
 product = _typed(np.multiply, np.prod, np.ndarray.prod)
 largest = _extreme(np.maximum, np.max, np.amax, np.ndarray.max)
 smallest = _extreme(np.minimum, np.min, np.amin, np.ndarray.min)
-largest_number = _extreme(np.fmax, np.nanmax)
-smallest_number = _extreme(np.fmin, np.nanmin)
 any_true = _logical(np.logical_or, np.any, np.ndarray.any)
 all_true = _logical(np.logical_and, np.all, np.ndarray.all)
+DEFINITIONS = [
+    _typed(np.add, np.nansum, skips_nan=True),
+    _typed(np.multiply, np.nanprod, skips_nan=True),
+    _extreme(np.fmax, np.nanmax),
+    _extreme(np.fmin, np.nanmin),
+]
 
 
 @implements(np.ptp)

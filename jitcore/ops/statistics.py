@@ -36,6 +36,10 @@ def inexact(array: Array) -> Array:
     return array if array.element_type.kind in "fc" else converted(array, FLOAT64)
 
 
+def real_type(array: Array) -> DType:
+    return array.element_type.parts[0] if array.element_type.is_complex else array.element_type
+
+
 def squared_magnitude(array: Array) -> Array:
     if not array.element_type.is_complex:
         return as_array(array * array)
@@ -81,7 +85,7 @@ def _variance(
     centre: Any,
     least_freedom: float,
 ) -> Array:
-    """Two passes, which stays accurate far from zero. Slices without degrees of freedom get `least_freedom`."""
+    """Two passes, to stay accurate far from zero. `least_freedom` replaces a divisor of zero or less."""
     axes = _axes(axis, array)
     if dtype is not None and dtype_of(dtype).kind not in "fc":
         raise UnsupportedError("a variance that is summed in integers")
@@ -90,7 +94,7 @@ def _variance(
         centre = mean(array, axes, dtype, keepdims=True, where=where)
     deviations = as_array(array - centre)
     squares = squared_magnitude(widened(deviations))
-    final = dtype_of(deviations.dtype.type(0).real.dtype if dtype is None else dtype)
+    final = real_type(deviations) if dtype is None else dtype_of(dtype)
     squares = squares if dtype is None else widened(converted(squares, final))
     if where is True and isinstance(ddof, int) and ddof == 0:
         return converted(mean(squares, axes, keepdims=keepdims), final)
@@ -103,7 +107,7 @@ def _variance(
     return converted(divided(total(squares, axes, keepdims=keepdims, where=where), divisor), final)
 
 
-def without_nan(array: Array, where: Any, dtype: Any, out: Any) -> Any:
+def _numbers_only(array: Array, where: Any, dtype: Any, out: Any) -> Any:
     """`where`, further leaving out NaN, for a statistic that is computed in `dtype` and stored to `out`."""
     if array.element_type.kind not in "fc":
         return where
@@ -120,7 +124,7 @@ def mean_of_numbers(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Array:
     array = as_array(a)
-    return mean(array, axis, dtype, out, keepdims, where=without_nan(array, where, dtype, out))
+    return mean(array, axis, dtype, out, keepdims, where=_numbers_only(array, where, dtype, out))
 
 
 def _spread(*names: object, root: bool, skips_nan: bool) -> Callable[..., Array]:
@@ -145,9 +149,9 @@ def _spread(*names: object, root: bool, skips_nan: bool) -> Callable[..., Array]
         if target is not None and target.element_type.kind not in "fc":
             raise UnsupportedError("a variance that is stored as integers")
         if skips_nan and array.element_type.kind in "fc":
-            where, least = without_nan(array, where, dtype, out), np.nan
+            where, least = _numbers_only(array, where, dtype, out), np.nan
             # NumPy subtracts in place here, so a given mean cannot widen the result.
-            dtype = array.dtype.type(0).real.dtype if dtype is None and mean is not None else dtype
+            dtype = real_type(array).numpy if dtype is None and mean is not None else dtype
         result = _variance(array, axis, dtype, keepdims, ddof, where, mean, least)
         return store_whole(as_array(np.sqrt(result)) if root else result, out)
 
