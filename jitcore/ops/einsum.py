@@ -127,13 +127,17 @@ def _plan(terms: Sequence[Labels], output: Labels, sizes: Mapping[Hashable, int]
             output if len(terms) == 2 else tuple(label for label in labels if label in needed),
         )
 
+    def drawbacks(candidate: Step) -> tuple[bool, int, int]:
+        left, right = terms[candidate[0]], terms[candidate[1]]
+        return set(left).isdisjoint(right), size(candidate[2]), size(left + right)
+
     def completed(first: int, second: int, kept: Labels) -> tuple[int, list[Step]]:
         cost, rest = _plan([*others(first, second), kept], output, sizes)
         return cost + size(terms[first] + terms[second]), [(first, second, kept), *rest]
 
     steps = [step(*pair) for pair in itertools.combinations(range(len(terms)), 2)]
     if len(terms) > _MOST_SEARCHED:
-        steps = [min(steps, key=lambda item: size(item[2]) - size(terms[item[0]]) - size(terms[item[1]]))]
+        steps = [min(steps, key=drawbacks)]
     return min(itertools.starmap(completed, steps), key=lambda plan: plan[0])
 
 

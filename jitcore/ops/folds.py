@@ -70,6 +70,12 @@ def _merge(function: np.ufunc) -> Merge:
 def fold(function: np.ufunc, array: Array, axes: Sequence[int]) -> Array:
     """The reduction by a reorderable `function`, which has a loop for the type of `array`."""
     dtype, merge = array.element_type, _merge(function)
+    if function is np.gcd:
+        # It takes a loop, which a combiner cannot hold.
+        array = primitives.as_array(function(array, 0))
+        for axis in sorted(axes, reverse=True):
+            array = fold_in_turn(function, array, axis, primitives.as_array(dtype.numpy.type(0)), None)
+        return array
     if function is np.add and dtype.is_complex:
         # The schedules only know how to keep plain real sums accurate.
         return join_complex(*primitives.reduce(split_complex(array), axes, [0, 0], merge))
@@ -97,7 +103,7 @@ def running_fold(function: np.ufunc, array: Array, axis: int) -> Array:
     return primitives.converted(result, dtype)
 
 
-def section(array: Array, axis: int, position: Index) -> Array:
+def slice_at(array: Array, axis: int, position: Index) -> Array:
     """The view without `axis` at a `position` that is known to be in range."""
     shape = array.extents[:axis] + array.extents[axis + 1 :]
     return array.viewed(shape, lambda *at: (*at[:axis], position, *at[axis:]))
@@ -106,14 +112,14 @@ def section(array: Array, axis: int, position: Index) -> Array:
 def fold_in_turn(function: Any, array: Array, axis: int, start: Array | None, mask: Array | None) -> Array:
     """The reduction from left to right, from `start` or else from the first element, which has to exist."""
     skipped = int(start is None)
-    first = section(array, axis, 0)
+    first = slice_at(array, axis, 0)
     first = first if start is None else primitives.broadcast(start, first.extents)
 
     def step(position: Index, state: control.State) -> control.State:
-        term = section(array, axis, position + skipped)
+        term = slice_at(array, axis, position + skipped)
         if mask is None:
             return [function(state[0], term)]
-        taken = section(mask, axis, position)
+        taken = slice_at(mask, axis, position)
         # A term that is left out must not raise, as a negative integer exponent would.
         term = primitives.elementwise(lambda x, keep: scalar.select(keep, x, 1), term, taken)
         return [primitives.elementwise(scalar.select, taken, function(state[0], term), state[0])]
@@ -127,8 +133,8 @@ def _running_in_turn(function: Any, array: Array, axis: int) -> Array:
     result = array.copied()
 
     def step(position: Index, state: control.State) -> control.State:
-        later = section(result, axis, position + 1)
-        later.assign(function(section(result, axis, position), later))
+        later = slice_at(result, axis, position + 1)
+        later.assign(function(slice_at(result, axis, position), later))
         return state
 
     control.for_loop(index.plain(array.extents[axis] - 1), step, [], "k")

@@ -9,11 +9,11 @@ import numpy as np
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.expr import Index
-from jitcore.ops.folds import section
+from jitcore.ops.folds import slice_at
 from jitcore.ops.library import implements
-from jitcore.ops.products import moved_last, promoted, require_ranks
+from jitcore.ops.products import promoted, require_ranks
 from jitcore.ops.reductions import binary_ufunc
-from jitcore.ops.shapes import insert_axes, reshape
+from jitcore.ops.shapes import insert_axes, moveaxis, reshape, with_rank
 from jitcore.ops.ufunc import Ufunc
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -47,7 +47,7 @@ def kron(a: Any, b: Any) -> Array:
     if not left.ndim or not right.ndim:
         return as_array(left * right)
     rank = max(left.ndim, right.ndim)
-    left, right = (insert_axes(item, range(rank - item.ndim)) for item in (left, right))
+    left, right = with_rank(left, rank), with_rank(right, rank)
     blocks = insert_axes(left, range(1, 2 * rank, 2)) * insert_axes(right, range(0, 2 * rank, 2))
     return reshape(blocks, [index.product(pair) for pair in zip(left.extents, right.extents, strict=True)])
 
@@ -60,7 +60,7 @@ def _components(vectors: Array) -> list[Array]:
         )
     if count != 3:
         raise error_like(ValueError, "incompatible dimensions for cross product (dimension must be 3)")
-    return [section(vectors, vectors.ndim - 1, position) for position in range(3)]
+    return [slice_at(vectors, vectors.ndim - 1, position) for position in range(3)]
 
 
 @implements(np.cross)
@@ -69,14 +69,14 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
         axisa = axisb = axisc = axis
     left, right = promoted((a, b))
     require_ranks("cross", (left, right), (1, 1))
-    u, v = _components(moved_last(left, axisa)), _components(moved_last(right, axisb))
+    u, v = _components(moveaxis(left, axisa, -1)), _components(moveaxis(right, axisb, -1))
     result = np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], -1)
-    return as_array(np.moveaxis(result, -1, axisc))
+    return moveaxis(result, -1, axisc)
 
 
 @implements(np.linalg.cross)
 def vector_cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Array:
     for array in map(as_array, (x1, x2)):
         message = "Both input arrays must be (arrays of) 3-dimensional vectors"
-        primitives.check(scalar.equal(moved_last(array, axis).extents[-1], 3), ValueError, message)
+        primitives.check(scalar.equal(moveaxis(array, axis, -1).extents[-1], 3), ValueError, message)
     return cross(x1, x2, axis=axis)

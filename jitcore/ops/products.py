@@ -14,9 +14,10 @@ from jitcore.ir import scalar
 from jitcore.ir.dtypes import BOOL, dtype_of
 from jitcore.ir.expr import Index
 from jitcore.ops.folds import fold, join_complex, split_complex, widened
+from jitcore.ops.layout import is_row_major, row_major_copy
 from jitcore.ops.library import implements
 from jitcore.ops.reductions import only_output, same_shape, store_whole, total
-from jitcore.ops.shapes import insert_axes, is_row_major, normalize_axis, reshape, row_major_copy, transpose
+from jitcore.ops.shapes import as_list, insert_axes, moveaxis, normalize_axis, replaced, reshape
 from jitcore.ops.ufunc import store_result
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
@@ -43,7 +44,7 @@ def contract(left: Array, right: Array, axes: tuple[int, ...]) -> Array:
 
 def with_extent(array: Array, axis: int, extent: Index) -> Array:
     """`array` with the size of `axis` written as `extent`, which the caller has checked that it equals."""
-    return array.viewed([extent if k == axis else n for k, n in enumerate(array.extents)], lambda *at: at)
+    return array.viewed(replaced(array.extents, axis, extent), lambda *at: at)
 
 
 @op
@@ -121,11 +122,6 @@ def _conjugate(array: Array) -> Array:
     return as_array(np.conjugate(array)) if array.element_type.is_complex else array
 
 
-def moved_last(array: Array, axis: Any) -> Array:
-    number = normalize_axis(axis, array.ndim)
-    return transpose(array, [*(k for k in range(array.ndim) if k != number), number])
-
-
 def _store_core(result: Array, out: Any, core_rank: int, casting: Any) -> Array:
     """The `out` of a generalized ufunc: leading axes broadcast, but the last `core_rank` have to match."""
     target = only_output(out)
@@ -158,7 +154,7 @@ def vecdot(
 ) -> Array:
     left, right = promoted((x1, x2), dtype, casting)
     require_ranks("vecdot", (left, right), (1, 1))
-    result = _along_last("vecdot", _conjugate(moved_last(left, axis)), moved_last(right, axis))
+    result = _along_last("vecdot", _conjugate(moveaxis(left, axis, -1)), moveaxis(right, axis, -1))
     return _store_core(result, out, 0, casting)
 
 
@@ -175,7 +171,7 @@ def vecmat(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: 
     vector, matrix = promoted((x1, x2), dtype, casting)
     require_ranks("vecmat", (vector, matrix), (1, 2))
     row = insert_axes(_conjugate(vector), [vector.ndim - 1])
-    return _store_core(_along_last("vecmat", row, moved_last(matrix, -2)), out, 1, casting)
+    return _store_core(_along_last("vecmat", row, moveaxis(matrix, -2, -1)), out, 1, casting)
 
 
 # Sums over pairs of axes
@@ -234,7 +230,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     given = axes if isinstance(axes, Sequence) else (range(-operator.index(axes), 0), range(axes))
     sides = []
     for array, side in zip((left, right), given, strict=True):
-        numbers = [operator.index(axis) for axis in (side if isinstance(side, Sequence) else [side])]
+        numbers = [operator.index(axis) for axis in as_list(side)]
         sides.append([normalize_axis(axis, array.ndim) for axis in numbers])
         if len(set(sides[-1])) != len(numbers):
             raise error_like(ValueError, "duplicate axes are not allowed in tensordot")

@@ -24,7 +24,7 @@ from jitcore.ops.reductions import (
     store_whole,
     total,
 )
-from jitcore.ops.shapes import insert_axes, normalize_axes, normalize_axis, transpose
+from jitcore.ops.shapes import insert_axes, normalize_axes, normalize_axis, transpose, with_rank
 from jitcore.ops.ufunc import result_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -208,7 +208,7 @@ def _variables(item: Any, name: str, dtype: DType) -> Array:
     array = converted(as_array(item), dtype)
     if array.ndim > 2:
         raise error_like(ValueError, f"{name} has more than 2 dimensions")
-    return insert_axes(array, range(2 - array.ndim))
+    return with_rank(array, 2)
 
 
 def _sample_weights(item: Any, name: str, samples: Array) -> Array:
@@ -246,6 +246,8 @@ def covariance(
     ddof = int(not bias) if ddof is None else ddof
     given = [as_array(item).dtype for item in (m, y) if item is not None]
     working = dtype_of(np.result_type(*given, np.float64) if dtype is None else dtype)
+    if working.kind not in "fc":
+        raise error_like(TypeError, f"a covariance cannot be computed in {working}")
     samples = _variables(m, "m", working)
     samples = samples if rowvar or as_array(m).ndim == 1 else transpose(samples)
     if y is not None:
@@ -259,7 +261,7 @@ def covariance(
     )
     count = samples.shape[1] if weights is None else total(weights)
     freedom = count - (ddof if importances is None else ddof * total(weights * importances) / count)
-    centred = np.subtract(samples, average(samples, 1, weights, keepdims=True), out=samples.copied())
+    centred = converted(samples - average(samples, 1, weights, keepdims=True), samples.element_type)
     products = centred @ np.conjugate(centred if weights is None else centred * weights).T
     result = divided(products, np.maximum(as_array(freedom), 0))
     return (
