@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from tests.ops.agreement import assert_raises_alike, check_each
+from tests.support import check, noise
+
+
+def with_ties(*shape):
+    x = noise(*shape).round()
+    x.flat[3] = np.nan
+    return x
+
+
+def test_sorting(quick_backend):
+    def function(x, k):
+        results = (
+            [
+                (np.sort(x, axis), x.argsort(axis), np.argsort(-x, axis, stable=True))
+                for axis in (0, -1, None)
+            ],
+            np.partition(x, k),
+            x.T.argpartition([0, -1], axis=0),
+            np.sort(x[x > 0]),
+            np.sort(x[:0]),
+            np.argsort(x[0, 0]),
+            np.lexsort(x),
+            np.lexsort((x[0], x[1] > 0)),
+        )
+        x[::-1].sort(axis=0)
+        x[0].partition(k)
+        return results
+
+    check_each(function, [(with_ties(3, n), n // 2) for n in (4, 5, 70)], quick_backend, exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_order_statistics(dtype, quick_backend):
+    def function(x, q, levels):
+        return (
+            np.median(x),
+            np.nanmedian(x, axis=(0, -1), keepdims=True),
+            np.median(x, 1),
+            np.quantile(x, q, axis=0),
+            np.quantile(x, 1),
+            np.nanquantile(x, levels, axis=-1, keepdims=True),
+            np.percentile(x, [25, 75], method="nearest"),
+            np.nanpercentile(x, 30, axis=1),
+            np.quantile(x[1], q, axis=1, method="inverted_cdf", weights=[1, 2, 3, 4, 5]),
+        )
+
+    x = with_ties(3, 4, 5) if dtype[0] == "f" else noise(3, 4, 5) * 99
+    check(function, x.astype(dtype), 0.3, np.array([0.1, 0.5]), backend=quick_backend, exact=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sort(x, 1),
+        lambda x: np.sort(x, kind="bogo"),
+        lambda x: np.partition(x, 5),
+        lambda x: np.partition(x, 1.0),
+        lambda x: np.lexsort((x, x[1:])),
+        lambda x: np.quantile(x, x),
+        lambda x: np.percentile(x, 101),
+    ],
+)
+def test_errors(function):
+    assert_raises_alike(function, noise(5))
