@@ -9,17 +9,21 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import scalar
-from jitcore.ir.dtypes import DType, dtype_of
+from jitcore.ir.dtypes import BOOL, DType, dtype_of
+from jitcore.ir.expr import FALSE, TRUE, Expr
+from jitcore.ops.indexing import assigned_value
 from jitcore.ops.joining import joined, require_cast, same_shapes
 from jitcore.ops.layout import (
+    column_major,
     copy_in_order,
-    is_column_major,
-    is_row_major,
+    in_order,
+    is_dense,
     order_letter,
     order_like,
+    shared_copy,
 )
 from jitcore.ops.library import implements, is_traced
-from jitcore.ops.shapes import insert_axes, with_rank
+from jitcore.ops.shapes import insert_axes, reshape, with_rank
 from jitcore.ops.ufunc import as_type, result_type, store_result, weak_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
@@ -42,7 +46,7 @@ def _discovered_type(item: Any) -> np.dtype[Any]:
 def _gathered(item: Any, dtype: DType) -> Array:
     """Nested sequences of arrays and scalars as one array."""
     if isinstance(item, Array):
-        return as_type(item, dtype)
+        return assigned_value(item, dtype)
     if not is_traced(item):
         return primitives.constant(np.array(item, dtype.numpy))
     if not isinstance(item, list | tuple):
@@ -56,10 +60,19 @@ def _gathered(item: Any, dtype: DType) -> Array:
     return joined([insert_axes(member, [0]) for member in members], 0)
 
 
-def _has_layout(array: Array, letter: str) -> bool:
-    return (
-        letter == "K" or (letter != "F" and is_row_major(array)) or (letter != "C" and is_column_major(array))
-    )
+def _has_layout(array: Array, letter: str) -> Expr:
+    rows, columns = is_dense(array), is_dense(array, column_major(array.ndim))
+    return {"C": rows, "F": columns, "A": rows | columns, "K": TRUE}[letter]
+
+
+def _converted(source: Array, dtype: DType, letter: str, reusable: Expr) -> Array:
+    """`source` itself where it has type `dtype` and `reusable` holds, or else a copy."""
+    if source.kind is not Kind.ARRAY or source.element_type is not dtype:
+        reusable = FALSE
+    if reusable is TRUE:
+        return source
+    result = copy_in_order(_gathered(source, dtype), order_like(source, letter))
+    return result if reusable is FALSE else shared_copy(result, source)
 
 
 @implements(np.array)
@@ -74,16 +87,16 @@ def array(
 ) -> Array:
     letter = order_letter(order, "K")
     element_type = dtype_of(_discovered_type(object) if dtype is None else dtype)
-    is_array = isinstance(object, Array) and object.kind is Kind.ARRAY
-    if is_array and not copy and object.element_type is element_type:
-        if letter == "A" or _has_layout(object, letter):
-            return with_rank(object, ndmin)
-    if copy is not None and not copy:
+    if isinstance(object, Array):
+        reusable = FALSE if copy else TRUE if letter == "A" else _has_layout(object, letter)
+        result = _converted(object, element_type, letter, reusable)
+    else:
+        result = _gathered(object, element_type)
+        result = copy_in_order(result, column_major(result.ndim)) if letter == "F" else result
+    if copy is not None and not copy and result is not object:
+        if result.storage.twins:
+            raise UnsupportedError("whether the array has to be copied depends on run-time sizes")
         raise error_like(ValueError, "Unable to avoid copy while creating an array as requested.")
-    result = _gathered(object, element_type)
-    layout = order_like(object if is_array else result, letter)
-    if isinstance(object, Array) or layout is not None:
-        result = copy_in_order(result, layout)
     return with_rank(result, ndmin)
 
 
@@ -97,8 +110,7 @@ def asarray(
 
 @implements(np.from_dlpack)
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
-    result = asarray(x, device=device, copy=copy)
-    return result.viewed(result.extents, lambda *at: at)
+    return view(asarray(x, device=device, copy=copy))
 
 
 @implements(np.ascontiguousarray)
@@ -136,9 +148,7 @@ def astype_method(
     require_cast(source.dtype, element_type.numpy, casting)
     if source.kind is not Kind.ARRAY:
         return primitives.converted(source, element_type)
-    return array(
-        source, element_type, copy=bool(copy) or not _has_layout(source, letter) or None, order=letter
-    )
+    return _converted(source, element_type, letter, FALSE if copy else _has_layout(source, letter))
 
 
 @implements(np.astype)
@@ -147,6 +157,34 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     if isinstance(x, list | tuple) or as_array(x).kind is Kind.PYTHON_SCALAR:
         raise error_like(TypeError, "Input should be a NumPy array or scalar.")
     return astype_method(as_array(x), dtype, copy=copy)
+
+
+def _reinterpreted(source: Array, dtype: DType) -> Array:
+    own = source.element_type
+    if own is BOOL and dtype.size == 1:
+        return primitives.converted(source, dtype)
+    if own.size == dtype.size and own.kind in "iuf" and dtype.kind in "iuf":
+        result = primitives.elementwise(lambda x: scalar.bitcast(x, dtype), source)
+        return result if source.kind is not Kind.ARRAY else in_order(result, source.order)
+    if source.ndim and source.steps[-1] == 1:
+        *outer, length = source.extents
+        if own.is_complex and own.parts[0] is dtype:
+            pairs = [insert_axes(part, [source.ndim]) for part in (source.real, source.imag)]
+            return reshape(joined(pairs, source.ndim), [*outer, 2 * length])
+        if dtype.is_complex and dtype.parts[0] is own:
+            message = "the size of the last axis must be a multiple of the larger dtype's"
+            primitives.check(scalar.equal(length % 2, 0), ValueError, message)
+            pairs = list(np.moveaxis(reshape(source, [*outer, length // 2, 2]), -1, 0))
+            return primitives.elementwise(lambda *parts: scalar.assemble(dtype, parts), *pairs)
+    raise UnsupportedError(f"an array of {own} cannot be viewed as {dtype}")
+
+
+@implements(np.ndarray.view)
+def view(source: Array, dtype: Any = None) -> Array:
+    if dtype is None or dtype is np.ndarray or dtype_of(dtype) is source.element_type:
+        return source.viewed(source.extents, lambda *at: at) if source.kind is Kind.ARRAY else source
+    result = _reinterpreted(source, dtype_of(dtype))
+    return shared_copy(result, source) if source.kind is Kind.ARRAY else result
 
 
 @implements(np.copyto)

@@ -10,6 +10,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import dense_strides
 from jitcore.ir.expr import Expr
 from jitcore.tracing.array import Array, Kind, copy_value
+from jitcore.tracing.merging import link_twins
 
 # The axes from outermost to innermost, or None for row-major.
 Order = tuple[int, ...] | None
@@ -85,6 +86,12 @@ def copy_in_order(array: Array, order: Order) -> Array:
 
 def row_major_copy(array: Array) -> Array:
     return copy_in_order(array, None)
+
+
+def shared_copy(copy: Array, original: Array) -> Array:
+    """`copy`, where NumPy may give a view of `original`. Code that could tell by writing is not compiled."""
+    link_twins([copy], [[original]])
+    return copy
 
 
 def in_order(result: Array, order: Order) -> Array:

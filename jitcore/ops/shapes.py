@@ -11,8 +11,8 @@ import numpy as np
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import dense_strides
-from jitcore.ir.expr import Index
-from jitcore.ops.layout import is_row_major, order_letter, order_like, row_major_copy
+from jitcore.ir.expr import FALSE, Index, variables_of
+from jitcore.ops.layout import is_dense, is_row_major, order_letter, order_like, row_major_copy, shared_copy
 from jitcore.ops.library import implements
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
@@ -144,6 +144,10 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
         # NumPy returns a view exactly when strides can describe it.
         if is_row_major(array) or result.view is None or result.view.layout(result.storage.strides):
             return _like(array, result)
+        if variables_of([*array.extents, *array.steps, *extents]):
+            if copy is not None:
+                raise UnsupportedError("whether `reshape` has to copy depends on run-time sizes")
+            return _regrouped(shared_copy(row_major_copy(array), array), extents)
         if copy is not None:
             raise error_like(ValueError, "Unable to avoid creating a copy while reshaping.")
     return _regrouped(row_major_copy(array), extents)
@@ -163,7 +167,10 @@ def _in_reading_order(array: Array, order: Any) -> Array:
 @implements(np.ravel, np.ndarray.ravel)
 def ravel(a: Any, order: Any = "C") -> Array:
     array = _in_reading_order(as_array(a), order)
-    return _regrouped(array if is_row_major(array) else row_major_copy(array), [index.product(array.extents)])
+    if not is_row_major(array):
+        copy = row_major_copy(array)
+        array = copy if is_dense(array) is FALSE else shared_copy(copy, array)
+    return _regrouped(array, [index.product(array.extents)])
 
 
 @implements(np.ndarray.flatten)
