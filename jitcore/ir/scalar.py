@@ -351,17 +351,22 @@ class Rewriter:
     def __call__(self, root: Index) -> Expr:
         done, enter, root = self._done, self._enter, as_expr(root)
         for node in walk([root], lambda node: node not in done and (enter is None or enter(node))):
-            done[node] = self._rule(rebuild(node, [done.get(item, item) for item in node.operands]))
+            rebuilt = rebuild(node, [done.get(item, item) for item in node.operands])
+            # What simplified to something else is made of parts that were rewritten already.
+            is_same_kind = type(rebuilt) is type(node) and (
+                not isinstance(node, Apply) or is_apply(rebuilt, node.operation)
+            )
+            done[node] = self._rule(rebuilt) if is_same_kind else rebuilt
         return done.get(root, root)
 
 
 def substitution(values: Mapping[Var, Index]) -> Rewriter:
     """Replaces variables, all at once."""
     names = frozenset(values)
-    # Seeding the results keeps a variable that a replacement simplifies to from being replaced again.
-    rewriter = Rewriter(lambda node: node, lambda node: not names.isdisjoint(node.variables))
-    rewriter._done.update({var: as_expr(value) for var, value in values.items()})
-    return rewriter
+    return Rewriter(
+        lambda node: as_expr(values[node]) if isinstance(node, Var) else node,
+        lambda node: not names.isdisjoint(node.variables),
+    )
 
 
 def guarded(guard: Expr) -> Rewriter:

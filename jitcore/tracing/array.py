@@ -46,11 +46,12 @@ def _binary(name: str) -> tuple[Callable[..., Any], ...]:
 class Array:
     """A view of a `Storage`, or a scalar. What its operators and methods mean is up to the library."""
 
-    __slots__ = ("kind", "storage", "view")
+    __slots__ = ("kind", "storage", "view", "writeable")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, storage: Storage, view: View | None = None, kind: Kind = Kind.ARRAY) -> None:
         self.storage, self.kind = storage, kind
+        self.writeable = True  # false for a read-only view, whatever its storage allows
         self.view = None if view is None or view.covers(storage.value.shape) else view
 
     @staticmethod
@@ -119,10 +120,10 @@ class Array:
         """The view whose element at some positions is this array's element at `index_map(*positions)`."""
         inner = self.view
         view = View.of(shape, index_map if inner is None else lambda *at: inner.at(index_map(*at)))
-        if self.kind is Kind.ARRAY:
-            return Array(self.storage, view)
         # A scalar is immutable, so its views belong to a copy.
-        return Array(self.copied(Kind.ARRAY).storage, view)
+        result = Array(self.storage if self.kind is Kind.ARRAY else self.copied(Kind.ARRAY).storage, view)
+        result.writeable = self.writeable
+        return result
 
     def read(self) -> graph.Value:
         """The contents as of now. Use the value at once: a later write may consume it."""
@@ -154,7 +155,7 @@ class Array:
             raise error_like(
                 TypeError, f"'{self.python_type.__name__}' object does not support item assignment"
             )
-        if not self.storage.writeable:
+        if not (self.writeable and self.storage.writeable):
             raise error_like(ValueError, "assignment destination is read-only")
         if any(
             step == 0 and extent not in (0, 1) for step, extent in zip(self.steps, self.extents, strict=True)

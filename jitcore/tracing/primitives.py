@@ -29,12 +29,19 @@ def _value(dtype: DType, shape: Sequence[Index], order: tuple[int, ...] | None =
 # Making arrays
 
 
-def iota(shape: Sequence[Index], element: Callable[..., Index], kind: Kind | None = None) -> Array:
+def iota(
+    shape: Sequence[Index],
+    element: Callable[..., Index],
+    kind: Kind | None = None,
+    order: tuple[int, ...] | None = None,
+) -> Array:
     """The array whose element at some positions is `element(*positions)`. Indices become int64."""
     positions = positions_over(shape)
     expr = element(*positions)
     expr = expr if isinstance(expr, Expr) and expr.dtype is not INDEX else scalar.cast(expr, INT64)
-    node = current().emit(graph.Iota, [], [_value(expr.dtype, shape)], positions=positions, element=expr)
+    node = current().emit(
+        graph.Iota, [], [_value(expr.dtype, shape, order)], positions=positions, element=expr
+    )
     return Array.holding(node.outputs[0], kind)
 
 
@@ -52,6 +59,8 @@ def empty(shape: Sequence[Index], dtype: DType, order: tuple[int, ...] | None = 
 def constant(data: NDArray[Any]) -> Array:
     """An array with the contents of `data`, which is not copied and must not change afterwards."""
     dtype = dtype_of(data.dtype)
+    if data.ndim > 1 and data.flags.f_contiguous and not data.flags.c_contiguous:
+        return constant(data.T).viewed(data.shape, lambda *at: at[::-1])
     if data.size == 1:
         return iota(data.shape, lambda *_: scalar.constant(dtype, data.flat[0]), Kind.ARRAY)
     node = current().emit(graph.Constant, [], [_value(dtype, data.shape)], data=np.ascontiguousarray(data))
@@ -82,7 +91,7 @@ def as_array(item: Any) -> Array:
     if isinstance(item, Expr):
         return from_expr(item, Kind.PYTHON_SCALAR if item.dtype is INDEX else Kind.NUMPY_SCALAR)
     if type(item) is np.ndarray:
-        return constant(item.copy())
+        return constant(item.copy("K"))
     if isinstance(item, list | tuple | range):
         result: Array = current().library.call(np.array, (item,), {})
         return result
