@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jitcore.errors import UnsupportedError
+from jitcore.ir.dtypes import FLOAT64
 from jitcore.ops import python_scalars
 from jitcore.ops.library import implements
 from jitcore.tracing.array import Array, Kind
@@ -39,17 +41,51 @@ _UFUNCS: dict[Callable[..., Any], Any] = {
     operator.invert: np.invert,
     divmod: np.divmod,
 }
+_COMPLEX_OPERATORS = (
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.truediv,
+    operator.pow,
+    operator.eq,
+    operator.ne,
+)
+_POWERS: dict[tuple[type, float], Any] = {
+    (int, 2): np.square,
+    (int, -1): np.reciprocal,
+    (float, 0.5): np.sqrt,
+}
+_NUMERIC = Array | int | float | complex | np.generic | np.ndarray
+
+
+def _apply(ufunc: Any, operands: tuple[Any, ...], **keywords: Any) -> Any:
+    base, exponent = operands[0], operands[-1]
+    if ufunc is np.power and python_scalars.type_of(base) is np.ndarray and type(exponent) in (int, float):
+        # An array's `**` has shortcuts with other types and special values than `power` has.
+        shortcut = _POWERS.get((type(exponent), exponent))
+        if shortcut is np.square or (shortcut and base.dtype.kind in "fc"):
+            ufunc, operands = shortcut, (base,)
+    return current().library.call(ufunc, operands, keywords)
 
 
 def _define(function: Callable[..., Any], ufunc: Any) -> Callable[..., Any]:
     def definition(*operands: Any) -> Any:
+        types = [python_scalars.type_of(item) for item in operands]
+        if types == [complex, np.float64] and function in _COMPLEX_OPERATORS:
+            # A float64 is a Python float too, which `complex` accepts before NumPy is asked.
+            operands = operands[0], python_scalars.to_inexact(operands[1], FLOAT64)
         if all(map(python_scalars.is_python_scalar, operands)):
             return python_scalars.evaluate(function, operands)
-        is_array = any(isinstance(item, Array) and item.kind is not Kind.PYTHON_SCALAR for item in operands)
-        allowed = (Array, int, float, complex, np.generic, np.ndarray, *((list, tuple) if is_array else ()))
-        if not all(isinstance(item, allowed) for item in operands):
-            return NotImplemented
-        return current().library.call(ufunc, operands, {})
+        if not all(isinstance(item, _NUMERIC) for item in operands):
+            if all(python_scalars.is_python_scalar(item) for item in operands if isinstance(item, Array)):
+                return NotImplemented
+            if function is operator.mul and np.ndarray not in types:
+                return NotImplemented  # the sequence is repeated
+            if not all(isinstance(item, _NUMERIC | list | tuple | range) for item in operands):
+                if function in (operator.eq, operator.ne) and np.ndarray in types:
+                    raise UnsupportedError("an array is compared with something that is not a number")
+                return NotImplemented
+        return _apply(ufunc, operands)
 
     return implements(function)(definition)
 
@@ -58,7 +94,7 @@ def _define_in_place(function: Callable[..., Any], ufunc: Any) -> Callable[..., 
     def definition(target: Array, other: Any) -> Any:
         if target.kind is not Kind.ARRAY:
             return current().library.call(function, (target, other), {})
-        return current().library.call(ufunc, (target, other), {"out": target})
+        return _apply(ufunc, (target, other), out=target)
 
     return implements(getattr(operator, f"i{function.__name__.rstrip('_')}"))(definition)
 

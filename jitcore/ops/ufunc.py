@@ -72,20 +72,42 @@ def store_result(result: Array, out: Any, where: Any = True, casting: Any = "sam
     return out
 
 
+def widened(x: Expr) -> Expr:
+    """A float16 as the float32 that it is computed in. Other types stay."""
+    return scalar.cast(x, FLOAT32) if x.dtype is FLOAT16 else x
+
+
 class Ufunc:
     """A NumPy ufunc, defined by what it does to one element of each operand.
 
-    `element` gets scalar expressions of the types that NumPy resolves the call to, with float16 widened to
-    float32, and returns one expression or a tuple of them. `validate` gets the converted arrays, to add
-    checks. `builtin` and `options_table` are as for an `Operator`.
+    `on_real` gets scalar expressions of the types that NumPy resolves the call to, and returns one expression
+    or a tuple of them. It sees float16 as float32 unless `widens` is false. `on_complex` takes its place for
+    complex operands. `validate` gets the converted arrays and `where`, to add checks. `builtin` and
+    `options_table` are as for an `Operator`.
     """
 
     def __init__(
-        self, original: np.ufunc | str, element: Element, validate: Callable[..., None] | None, **circle: Any
+        self,
+        original: np.ufunc | str,
+        on_real: Element,
+        on_complex: Element | None = None,
+        *,
+        validate: Callable[..., None] | None = None,
+        widens: bool = True,
+        builtin: str | None = None,
+        options_table: str | None = None,
     ) -> None:
-        self._original, self.element, self.validate = original, element, validate
-        self.operator = Operator(element, getattr(original, "__name__", str(original)), **circle)
+        self._original, self.validate, self._widens = original, validate, widens
+        self._on_real, self._on_complex = on_real, on_complex or on_real
+        name = getattr(original, "__name__", str(original))
+        self.operator = Operator(lambda *operands: self(*operands), name, builtin, options_table)
         implements(original)(self)
+
+    def element(self, *operands: Expr) -> Any:
+        """The result for operands of resolved types, before it is rounded to float16."""
+        if self._widens:
+            operands = tuple(map(widened, operands))
+        return (self._on_complex if operands[0].dtype.is_complex else self._on_real)(*operands)
 
     @property
     def original(self) -> np.ufunc:
@@ -101,7 +123,7 @@ class Ufunc:
         types = [weak_type(item) or primitives.as_array(item).dtype for item in inputs]
         if all(isinstance(item, type) for item in types):
             types = [np.dtype(item) for item in types]
-        fixed = (
+        fixed: dict[str, Any] = (
             {}
             if dtype is None
             else {"signature": (None,) * original.nin + (np.dtype(dtype),) * original.nout}
@@ -114,9 +136,17 @@ class Ufunc:
 
     def compute(self, elements: Sequence[Expr], results: Sequence[DType]) -> tuple[Expr, ...]:
         """`element` on operands of resolved types, rounded to the types of the results."""
-        values = self.element(*(scalar.cast(x, FLOAT32) if x.dtype is FLOAT16 else x for x in elements))
+        values = self.element(*elements)
         values = values if isinstance(values, tuple) else (values,)
         return tuple(scalar.cast(value, dtype) for value, dtype in zip(values, results, strict=True))
+
+    def over_arrays(self, operands: Sequence[Array], results: Sequence[DType]) -> tuple[Array, ...]:
+        """`compute` at every position."""
+
+        def result(number: int) -> Array:
+            return primitives.elementwise(lambda *items: self.compute(items, results)[number], *operands)
+
+        return tuple(map(result, range(len(results))))
 
     def __call__(
         self,
@@ -137,17 +167,8 @@ class Ufunc:
             inputs, types = _exact_comparison(inputs, types)
         operands = [as_type(item, dtype) for item, dtype in zip(inputs, types, strict=False)]
         if self.validate:
-            self.validate(*operands)
-
-        def definition(*arrays: Array) -> tuple[Array, ...]:
-            def result(number: int) -> Array:
-                return primitives.elementwise(
-                    lambda *items: self.compute(items, types[count:])[number], *arrays
-                )
-
-            return tuple(map(result, range(result_count)))
-
-        results = self.operator.record(definition, operands, {})
+            self.validate(*operands, where=where)
+        results = self.operator.record(lambda *arrays: self.over_arrays(arrays, types[count:]), operands, {})
         stored = tuple(
             store_result(result, target, where, casting) for result, target in zip(results, outs, strict=True)
         )
@@ -169,6 +190,6 @@ def _exact_comparison(inputs: list[Any], types: list[DType]) -> tuple[list[Any],
 
 
 def ufunc(
-    original: np.ufunc | str, validate: Callable[..., None] | None = None, **circle: Any
+    original: np.ufunc | str, on_complex: Element | None = None, **options: Any
 ) -> Callable[[Element], Ufunc]:
-    return lambda element: Ufunc(original, element, validate, **circle)
+    return lambda on_real: Ufunc(original, on_real, on_complex, **options)

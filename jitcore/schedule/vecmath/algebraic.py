@@ -1,0 +1,26 @@
+"""Functions that need no polynomial, only care at the ends of the range."""
+
+from __future__ import annotations
+
+from jitcore.ir import scalar
+from jitcore.ir.dtypes import FLOAT64
+from jitcore.ir.expr import Expr
+from jitcore.schedule.vecmath.tools import bias_of, fma, upper_half
+
+
+def hypot(x: Expr, y: Expr) -> Expr:
+    square = x * x + y * y
+    underflows = (square < 2.0 ** (3 - bias_of(x.dtype))) & (abs(x) + abs(y) > 0)
+    unusual = underflows | ~scalar.is_finite(square)
+    return scalar.rarely(unusual, scalar.apply("hypot", x, y), scalar.apply("sqrt", square))
+
+
+def fmod(x: Expr, y: Expr) -> Expr:
+    """Exact, since a short quotient times half a divisor is, and so are the differences."""
+    dividend, divisor = (scalar.cast(abs(item), FLOAT64) for item in (x, y))
+    quotient, head = scalar.apply("floor", dividend / divisor), upper_half(divisor)
+    rest = fma(-quotient, divisor - head, fma(-quotient, head, dividend))
+    # The division may have rounded up to a whole number.
+    result = scalar.cast(scalar.select(rest < 0, rest + divisor, rest), x.dtype)
+    usual = (quotient < 2.0**24) & scalar.is_finite(rest)
+    return scalar.rarely(~usual, scalar.apply("fmod", x, y), scalar.apply("copysign", result, x))
