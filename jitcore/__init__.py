@@ -1,5 +1,8 @@
 """A JIT compiler for unchanged NumPy code."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from jitcore import ops
 from jitcore.api import jit, synchronize, to_device
 from jitcore.backends.base import Backend, DeviceArray
@@ -8,6 +11,9 @@ from jitcore.errors import BackendError, FallbackWarning, JitcoreError, ModelErr
 from jitcore.ir.graph import Graph
 from jitcore.tracing.operator import op
 
+if TYPE_CHECKING:
+    from jitcore.model import Model, load, save
+
 __all__ = [
     "Backend",
     "BackendError",
@@ -15,12 +21,22 @@ __all__ = [
     "FallbackWarning",
     "Graph",
     "JitcoreError",
+    "Model",
     "ModelError",
     "UnsupportedError",
     "jit",
+    "load",
     "op",
     "ops",
     "register_backend",
+    "save",
     "synchronize",
     "to_device",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # The file formats need flatbuffers and the schema, which programs that only use `jit` should not pay for.
+    if name not in ("Model", "load", "save"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, getattr(importlib.import_module("jitcore.model"), name))

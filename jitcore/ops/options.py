@@ -1,0 +1,101 @@
+"""What Circle's operators share: the enums of their options, constant operands and fused activations.
+
+An enum has only the members that are implemented, so a file that uses another one is refused by name.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Annotated, Any, Self
+
+import numpy as np
+
+from jitcore.errors import UnsupportedError, error_like
+from jitcore.tracing import primitives
+from jitcore.tracing.array import Array
+
+# Marks an operand that has to be known while tracing, such as a shape. Files hold it as an int32 constant.
+Integers = Annotated[Array, "constant"]
+
+
+class Choice(enum.IntEnum):
+    """An enum of the schema. Its members may also be given by name, in either case."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if isinstance(value, Array):
+            return cls(value.__index__())
+        name = np.dtype(value).name if isinstance(value, type | np.dtype) else str(value)
+        if name.upper() not in cls.__members__:
+            raise error_like(ValueError, f"{cls.__name__} {name} is not one of {', '.join(cls.__members__)}")
+        return cls[name.upper()]
+
+
+class Padding(Choice):
+    SAME = 0
+    VALID = 1
+
+
+class Activation(Choice):
+    NONE = 0
+    RELU = 1
+    RELU_N1_TO_1 = 2
+    RELU6 = 3
+
+
+class WeightsFormat(Choice):
+    DEFAULT = 0
+
+
+class TensorType(Choice):
+    FLOAT32 = 0
+    FLOAT16 = 1
+    INT32 = 2
+    UINT8 = 3
+    INT64 = 4
+    BOOL = 6
+    INT16 = 7
+    COMPLEX64 = 8
+    INT8 = 9
+    FLOAT64 = 10
+    COMPLEX128 = 11
+    UINT64 = 12
+    UINT32 = 15
+    UINT16 = 16
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.name.lower())
+
+
+_LIMITS = {Activation.RELU: (0, None), Activation.RELU_N1_TO_1: (-1, 1), Activation.RELU6: (0, 6)}
+
+
+def activated(array: Any, activation: Activation) -> Any:
+    low, high = _LIMITS.get(Activation(activation), (None, None))
+    array = array if low is None else np.maximum(array, low)
+    return array if high is None else np.minimum(array, high)
+
+
+def integers(operand: Array, role: str) -> list[int]:
+    """The numbers in an operand that is marked as `Integers`."""
+    data = primitives.constant_data(operand)
+    if data is None:
+        raise UnsupportedError(f"the {role} must be constant: a list or tuple of ints")
+    if data.ndim > 1 or (data.size and data.dtype.kind not in "iu"):
+        raise error_like(TypeError, f"the {role} must be a vector of integers")
+    return [int(number) for number in data.flat]
+
+
+def require_rank(rank: int, **operands: Array) -> None:
+    for role, operand in operands.items():
+        if operand.ndim != rank:
+            raise error_like(ValueError, f"{role} must have {rank} dimensions, not {operand.ndim}")
+
+
+def require_one_type(*operands: Array | None, floating: bool = False) -> None:
+    """Circle never promotes."""
+    types = list(dict.fromkeys(operand.element_type for operand in operands if operand is not None))
+    if len(types) > 1 or (floating and not types[0].is_float):
+        wanted = "one floating-point type" if floating else "one type"
+        raise error_like(TypeError, f"the operands must have {wanted}, not {' and '.join(map(str, types))}")

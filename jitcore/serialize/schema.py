@@ -1,0 +1,93 @@
+"""How an operator's declaration maps to the flatbuffer schema, in both directions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from typing import Any
+
+from circle_schema import circle
+
+from jitcore.ops.options import Integers
+from jitcore.serialize.subgraph import Operation
+from jitcore.tracing.operator import Operator
+
+CIRCLE, TFLITE = b"CIR0", b"TFL3"
+# Stands in the old one-byte field for the operator codes that do not fit there.
+EXTENDED_CODE = 127
+
+
+def table(name: str, /, **fields: Any) -> Any:
+    """A new table of the schema, with its defaults but for `fields`."""
+    made = getattr(getattr(circle, name), f"{name}T")()
+    for field, value in fields.items():
+        setattr(made, _camel_case(field), value)
+    return made
+
+
+@functools.cache
+def numbers(enumeration: str) -> dict[str, int]:
+    members = vars(getattr(getattr(circle, enumeration), enumeration))
+    return {name: number for name, number in members.items() if not name.startswith("_")}
+
+
+def name_of(enumeration: str, number: int) -> str:
+    return next((name for name, own in numbers(enumeration).items() if own == number), f"number {number}")
+
+
+def _camel_case(name: str) -> str:
+    first, *others = name.split("_")
+    return first + "".join(word.capitalize() for word in others)
+
+
+def _typed(operator: Operator, name: str, value: Any) -> Any:
+    """`value` as the type of the option's default."""
+    kind = type(operator.option_parameters[name].default)
+    if kind is tuple:
+        return () if value is None else tuple(map(int, value))
+    return kind(value)
+
+
+def _implied_options(operation: Operation) -> dict[str, Any]:
+    """CAST's options repeat the types of its tensors. Files may leave them out, and runtimes ignore them."""
+    tensors: dict[str, list[Any]] = {
+        "in_data_type": operation.inputs[:1],
+        "out_data_type": operation.outputs[:1],
+    }
+    return {
+        name: tensor.dtype
+        for name in tensors.keys() & operation.operator.option_parameters.keys()
+        for tensor in tensors[name]
+        if tensor is not None
+    }
+
+
+def read_options(operation: Operation, stored: Any) -> dict[str, Any]:
+    """Raises `ValueError` for a member of an enum that is not implemented."""
+    operator = operation.operator
+    if operator.options_table is None:
+        return {}
+    stored = stored or table(operator.options_table)
+    values = {name: getattr(stored, _camel_case(name)) for name in operator.option_parameters}
+    return {
+        name: _typed(operator, name, item) for name, item in (values | _implied_options(operation)).items()
+    }
+
+
+def options_table(operation: Operation) -> Any:
+    operator = operation.operator
+    if operator.options_table is None:
+        return None
+    values = {name: parameter.default for name, parameter in operator.option_parameters.items()}
+    values |= operation.options | _implied_options(operation)
+    typed = {name: _typed(operator, name, value) for name, value in values.items()}
+    return table(operator.options_table, **{name: item for name, item in typed.items() if item != ()})
+
+
+@functools.cache
+def constant_operands(operator: Operator) -> dict[int, str]:
+    """The position and name of each operand that is declared as `Integers`."""
+    hints = typing.get_type_hints(operator.definition, include_extras=True)
+    names = enumerate(inspect.signature(operator.definition).parameters)
+    return {n: name for n, name in names if Integers in (hints.get(name), *typing.get_args(hints.get(name)))}

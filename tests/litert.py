@@ -1,0 +1,34 @@
+"""LiteRT as an independent oracle. It runs in a child process, since it may crash on a model it dislikes."""
+
+import concurrent.futures
+import functools
+import multiprocessing
+
+import numpy as np
+
+
+def _invoke(content, inputs):
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter.allocate_tensors()
+    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], array)
+    interpreter.invoke()
+    outputs = tuple(
+        np.asarray(interpreter.get_tensor(item["index"])) for item in interpreter.get_output_details()
+    )
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+@functools.cache
+def _child():
+    return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def run_litert(path, *inputs):
+    try:
+        return _child().submit(_invoke, path.read_bytes(), inputs).result(timeout=120)
+    except concurrent.futures.BrokenExecutor:
+        _child.cache_clear()
+        raise
