@@ -9,6 +9,7 @@ import jitcore
 from jitcore.ir import scalar
 from jitcore.schedule import vecmath
 
+EXPAND = vecmath.expand
 COUNT = 30_000
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, np.inf, -np.inf, np.nan]
 UNARY = [
@@ -38,8 +39,7 @@ def multiply_add(request, monkeypatch):
             is_fused = getattr(node, "operation", None) == "multiply_add"
             return node.operands[0] * node.operands[1] + node.operands[2] if is_fused else node
 
-        expand = vecmath.expand
-        monkeypatch.setattr(vecmath, "expand", lambda node: scalar.Rewriter(split)(expand(node)))
+        monkeypatch.setattr(vecmath, "expand", lambda node: scalar.Rewriter(split)(EXPAND(node)))
 
 
 @pytest.fixture(params=["f4", "f8"])
@@ -69,7 +69,11 @@ def arguments(dtype, seed=0):
 
 
 def compiled(function, *given):
-    return jitcore.jit(lambda *items: function(*items), backend="llvm", strict=True)(*given)
+    # The tag makes the graphs with and without fusing differ, so that no cache takes one for the other.
+    tag = np.zeros(1 if vecmath.expand is EXPAND else 2)
+    return jitcore.jit(lambda tag, *items: (function(*items), -tag), backend="llvm", strict=True)(
+        tag, *given
+    )[0]
 
 
 def worst_error(function, *given, reference=None):

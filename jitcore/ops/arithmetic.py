@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import BOOL, same_size
+from jitcore.ir.dtypes import BOOL, DType, same_size
 from jitcore.ir.expr import Const, Expr
 from jitcore.ir.scalar import apply, equal, not_equal, select
 from jitcore.ops import complex_math
 from jitcore.ops.complex_math import has_nan, partwise, precedes
-from jitcore.ops.ufunc import Ufunc, ufunc
+from jitcore.ops.ufunc import Ufunc, ufunc, widened
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 
@@ -201,18 +202,29 @@ def _require_natural_exponent(base: Array, exponent: Array, where: Any) -> None:
         primitives.check(allowed, ValueError, "Integers to negative integer powers are not allowed.")
 
 
-@ufunc(
+class _Power(Ufunc):
+    """NumPy raises an array to a scalar half by `sqrt`, which differs at negative zero and infinity."""
+
+    def over_arrays(self, operands: Sequence[Array], results: Sequence[DType]) -> tuple[Array, ...]:
+        def element(x: Expr, y: Expr) -> Expr:
+            x, y = widened(x), widened(y)
+            if isinstance(y, Const):
+                return apply("sqrt", x) if y.value == 0.5 else real_power(x, y)
+            root = select(equal(x, 0), x, math.nan)
+            return select(equal(y, 0.5) & (x <= 0), root, real_power(x, y))
+
+        if results[0].is_float and operands[0].ndim and not operands[1].ndim:
+            return (primitives.elementwise(lambda x, y: scalar.cast(element(x, y), results[0]), *operands),)
+        return super().over_arrays(operands, results)
+
+
+power = _Power(
     np.power,
+    lambda x, y: integer_power(x, y) if x.dtype.is_integer else real_power(x, y),
     complex_math.power,
     validate=_require_natural_exponent,
     builtin="POW",
     options_table="PowOptions",
 )
-def power(x: Expr, y: Expr) -> Expr:
-    if x.dtype.is_integer:
-        return integer_power(x, y)
-    return apply("sqrt", x) if isinstance(y, Const) and y.value == 0.5 else real_power(x, y)
-
-
 float_power = Ufunc(np.float_power, real_power, complex_math.power)
 sqrt = Ufunc(np.sqrt, lambda x: apply("sqrt", x), complex_math.sqrt, builtin="SQRT")

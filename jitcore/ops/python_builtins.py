@@ -25,6 +25,9 @@ from jitcore.tracing.array import Array, Kind
 
 Function = Callable[..., Any]
 
+# Each item that `any` or `all` may stop at nests one more branch.
+_LONGEST_SEARCH = 32
+
 
 def _on_traced(builtin: Function) -> Callable[[Function], Function]:
     """Defines the calls of `builtin` that have a traced argument."""
@@ -190,6 +193,9 @@ def _choose(condition: Any, challenger: Any, holder: Any) -> Any:
     if isinstance(condition, bool) or not (merging.is_number(challenger) and merging.is_number(holder)):
         return control.branch(condition, lambda: [challenger], lambda: [holder])[0]
     form = merging.join_forms(challenger, holder)
+    for one in challenger, holder:
+        for end in index.interval(primitives.as_index(one)) if type_of(one) is int else ():
+            form = form.holding(end)
     pair = [primitives.converted(primitives.as_array(one), form.dtype) for one in (challenger, holder)]
     return primitives.elementwise(scalar.select, condition, *pair).copied(form.kind)
 
@@ -227,12 +233,14 @@ smallest = _extreme(min, operator.lt, index.minimum, np.min)
 largest = _extreme(max, operator.gt, index.maximum, np.max)
 
 
-def _search(items: Iterator[Any], wanted: bool) -> Any:
+def _search(items: Iterator[Any], wanted: bool, depth: int = 0) -> Any:
     """`wanted` if some item has that truth. As in Python, the items after it are never evaluated."""
     for one in items:
         truth = primitives.truth(one)
         if isinstance(truth, Array):
-            outcomes = [lambda: [wanted], lambda: [_search(items, wanted)]]
+            if depth == _LONGEST_SEARCH:
+                raise UnsupportedError("`any` or `all` of a long generator; use np.any or np.all")
+            outcomes = [lambda: [wanted], lambda: [_search(items, wanted, depth + 1)]]
             return control.branch(truth, *(outcomes if wanted else outcomes[::-1]))[0]
         if truth is wanted:
             return wanted

@@ -11,7 +11,7 @@ from typing import Any
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
-from jitcore.ir.expr import Const, Expr, as_expr
+from jitcore.ir.expr import Affine, Const, Expr, as_expr
 from jitcore.ir.scalar import equal, is_finite, not_equal
 from jitcore.ops import arithmetic, bits, comparisons, complex_math
 from jitcore.ops.ufunc import Ufunc, as_type
@@ -89,7 +89,7 @@ def evaluate(function: Function, operands: Sequence[Any]) -> Any:
     if function is operator.pow:
         return _complex_power(*values) if dtype.is_complex else _float_power(*values)
     if function in (operator.truediv, operator.floordiv, operator.mod):
-        require(lambda y: scalar.cast(y, BOOL), operands[1:], ZeroDivisionError, "division by zero")
+        require(lambda y: scalar.cast(y, BOOL), values[1:], ZeroDivisionError, "division by zero")
     result = compute(_INEXACT[function].element, *values)
     if function is operator.abs and dtype.is_complex:
         refuse_overflow(result, values, "absolute value too large")
@@ -145,10 +145,10 @@ def _ring(function: Function, left: Expr, right: Expr) -> Any:
 
 def _divide(function: Function, x: Expr, y: Expr) -> Any:
     primitives.check(not_equal(y, 0), ZeroDivisionError, "integer division or modulo by zero")
-    # The algebra may divide term by term, which is only safe if no part of the sum can overflow.
-    dividend = x if _fits(x) or len(index.split(x)[0]) == 1 else None
-    if dividend is not None and index.proves(y >= 0) and _fits(y):
-        return Array.of_index(function(dividend, y))
+    # The algebra moves multiples of the divisor out of a sum, so what is left needs room not to overflow.
+    has_room = not isinstance(x, Affine) or (_fits(2 * x) and _fits(2 * y))
+    if has_room and index.proves(y >= 0) and _fits(x) and _fits(y):
+        return Array.of_index(function(x, y))
     if function is operator.floordiv:
         primitives.check(not_equal(x, INT64.limits[0]) | not_equal(y, -1), OverflowError, TOO_LARGE)
     result = _opaque(_INEXACT[function].element(_held(x), _held(y)))

@@ -223,6 +223,11 @@ def test_ints_stay_usable_as_sizes(quick_backend):
     assert jitted.cache_info().traces == 1
 
 
+def test_the_ends_of_the_range_of_ints(quick_backend):
+    check(lambda n: ((n - 1) // 3, (n - 1) % 3), 2**63 - 1, backend=quick_backend)
+    check(lambda x, n: int(max(x[0], n)), np.zeros(1, "u1"), 300, backend=quick_backend)
+
+
 def test_builtins_over_arrays(quick_backend):
     def run(x, gappy, n, flags):
         extremes = min(x), max(x), min(gappy), max(gappy[1:]), max(n), max(x[0], x[1], x[2]), min([x[0], 2.5])

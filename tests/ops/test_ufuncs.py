@@ -85,6 +85,12 @@ def operands(ufunc, codes):
 def assert_agrees(name, got, want, given):
     """NaN for NaN, and otherwise equal, or within 4 ULP beyond NumPy's own error (by norm if complex)."""
     assert (got.dtype, got.shape) == (want.dtype, want.shape), name
+    if want.dtype.kind == "c":
+        # A part that rightly overflowed leaves the other to be compared.
+        got, want = got.copy(), want.copy()
+        for ours, theirs in (got.real, want.real), (got.imag, want.imag):
+            overflowed = np.isinf(theirs) & (ours == theirs)
+            ours[overflowed] = theirs[overflowed] = 0
     good = got == want
     if want.dtype.kind in "fc":
         if name in (COMPLEX_ROUNDED if given[0].dtype.kind == "c" else ROUNDED):
@@ -163,6 +169,7 @@ def test_constant_exponents(quick_backend):
                 jitcore.jit(powers, backend=quick_backend, strict=True)(x), powers(x), strict=True
             ):
                 assert_agrees("power", got, want, [x])
+        check(lambda x, y: (x**y, x[5] ** y, x[5] ** 0.5), x, 0.5, backend=quick_backend)
     z = noise(9) + 1j * noise(9, seed=1)
     check(lambda z: (z**2, z**-1, z**0.5, z**3, z**-5, z**0, z**1.5, 2**z), z, backend=quick_backend)
     check(

@@ -99,7 +99,11 @@ def log10(x: Expr) -> Expr:
 def power(x: Expr, y: Expr) -> Expr:
     """The exponential magnifies the logarithm's error, so only float32 is done here, in float64."""
     if x.dtype is not FLOAT32:
-        return scalar.apply("pow", x, y)
+        # NumPy, too, looks out for these exponents when it only learns them at run time.
+        is_easy = equal(y, 2) | (equal(y, 0.5) & (x > 0))
+        return scalar.rarely(
+            ~is_easy, scalar.apply("pow", x, y), select(equal(y, 2), x * x, scalar.apply("sqrt", x))
+        )
     k, f = _reduce(abs(x))
     wide = scalar.cast(f, FLOAT64)
     s = wide / (wide + 2)
