@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import error_like
-from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import BOOL, FLOAT64, INT64, DType
+from jitcore.ir import graph, index, scalar
+from jitcore.ir.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
 from jitcore.ir.expr import Expr, Index
 from jitcore.ops.library import implements, is_traced
 from jitcore.ops.masking import Selection
 from jitcore.ops.ufunc import as_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.builder import current
 
 
 def checked_position(position: Index, extent: Index, axis: int) -> Index:
@@ -206,11 +207,14 @@ class Lookup:
 
     def is_unique(self) -> bool:
         """Whether no element can be picked twice."""
-        if all(_is_mask(pick) for pick, _, _ in self.picks):
+        arrays = [pick for pick, _, _ in self.picks if not _is_mask(pick)]
+        if not arrays or len(arrays) < len(self.picks):
+            return not arrays
+        if any(map(_counts_up, arrays)) and len({array.extents for array in arrays}) == 1:
             return True
-        columns = [primitives.constant_data(pick) for pick, _, _ in self.picks if not _is_mask(pick)]
+        columns = map(primitives.constant_data, arrays)
         known = [column for column in columns if column is not None and column.min(initial=0) >= 0]
-        if len(known) < len(self.picks):
+        if len(known) < len(arrays):
             return False
         rows = np.stack([column.ravel() for column in np.broadcast_arrays(*known)], axis=1)
         return len(np.unique(rows, axis=0)) == len(rows)
@@ -227,9 +231,8 @@ class Lookup:
             mask = self.mask.viewed(self.view.extents, lambda *at: at[self.place : end])
             self.view.assign(primitives.elementwise(scalar.select, mask, whole, self.view))
             return
-        unique = self.is_unique()
         indices, shape = self.indices()
-        primitives.scatter(self.view, indices, primitives.fitted(value, shape), unique=unique)
+        primitives.scatter(self.view, indices, primitives.fitted(value, shape), unique=self.is_unique())
 
     def _over_mask(self, mask: Array, value: Array) -> Array | None:
         """`value` in the shape of the view, if that can be had without counting off the true elements."""
@@ -261,6 +264,18 @@ def _fitted_mask(mask: Array, extents: Sequence[Index], first_axis: int) -> Arra
         )
         primitives.check(scalar.equal(own, extent), IndexError, message, extent, own)
     return mask.viewed(shape, lambda *at: at)
+
+
+def _counts_up(positions: Array) -> bool:
+    """Whether `positions` is certain to be `arange(n)`."""
+    node = positions.storage.value.producer
+    is_current = positions.view is None and positions.storage.scope is current().scope
+    return (
+        is_current
+        and not positions.storage.twins
+        and isinstance(node, graph.Iota)
+        and node.positions == (scalar.cast(node.element, INDEX),)
+    )
 
 
 def _coordinates(mask: Array) -> list[Array]:

@@ -57,7 +57,7 @@ def _from_numpy(array: Array, axis: int, wanted: list[bool], **options: Any) -> 
     size = array.extents[axis]
 
     def run(data: Any) -> list[Any]:
-        found = np.unique(data, *wanted, axis=axis, **options)
+        found = np.unique(data, *wanted, axis=axis, **options)  # type: ignore[call-overload]
         values, *rest = found if any(wanted) else [found]
         count, supply = values.shape[axis], iter(rest)
         missing = data.shape[axis] - count

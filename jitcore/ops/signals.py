@@ -30,7 +30,8 @@ def _part(array: Array, axis: int, start: Any, stop: Any) -> Array:
 
 @implements(np.diff)
 def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = _NOTHING, append: Any = _NOTHING) -> Any:
-    order, array = operator.index(n), as_array(a)
+    order = operator.index(n)
+    array: Any = as_array(a)
     if order == 0:
         return a
     if order < 0:
@@ -135,7 +136,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Ar
     if edge_order not in (1, 2):
         raise UnsupportedError(f"gradient with edge_order={edge_order}")
     values = converted(values, FLOAT64) if values.element_type.is_integer else values
-    message = "Shape of array too small to calculate a numerical gradient, at least (edge_order + 1) elements are required."
+    message = "a numerical gradient needs at least (edge_order + 1) elements along each axis"
     check(scalar.all_of(values.extents[number] > edge_order for number in axes), ValueError, message)
     results = tuple(
         _derivative(values, number, _spacing(given, values, number), edge_order)

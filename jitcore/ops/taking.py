@@ -262,7 +262,7 @@ def at(function: Ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         return scalar.cast(value, old.dtype)
 
     if positions:
-        primitives.scatter(lookup.view, positions, source, combine)
+        primitives.scatter(lookup.view, positions, source, combine, unique=lookup.is_unique())
     else:
         lookup.view.assign(elementwise(combine, lookup.view, source))
 

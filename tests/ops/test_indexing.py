@@ -190,3 +190,16 @@ def test_assignment_casts(quick_backend):
         x[at + 6] = at[1] * 300
 
     check(function, np.zeros(8, "i1"), noise(3) / 2, np.array([0, 1]), -3.9, backend=quick_backend)
+
+
+def test_only_writes_without_duplicates_may_be_reordered():
+    def function(x, labels):
+        x[np.arange(3), labels] = 1
+        x[[0, 2], 1:] = 2
+        x[[2, -1]] = x[:2]
+        x[np.arange(1), labels] = x[0, :3]
+        x[labels] = x
+
+    arguments = noise(3, 4), np.array([1, 1, 0])
+    nodes = check(function, *arguments).trace(*arguments).nodes
+    assert [node.unique for node in nodes if isinstance(node, graph.Scatter)] == [True, True] + [False] * 3
