@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -165,6 +165,38 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
         positions = flattened(_positions(cast_by_rule(ind, INT64, "safe"), target.extents[0], 0, mode))
         source = _repeated(values, positions_along(positions.extents, 0))
         primitives.scatter(target, [positions], source, mask=_has_elements(values))
+
+
+class FlatAccess:
+    """`array.flat` as something to subscript. Reading copies, and writing repeats its values as `put` does."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def _picked(self, flat: Array, key: Any) -> Array:
+        if key is None or isinstance(key, tuple | bool):
+            raise UnsupportedError(f"`flat` with a subscript of type {type(key).__name__}")
+        return getitem(flat, key)
+
+    def __getitem__(self, key: Any) -> Array:
+        return self._picked(flattened(self._array), key).copied()
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        positions = self._picked(positions_along([index.product(self._array.extents)], 0), key)
+        if not positions.ndim:
+            setitem(flattened(self._array), key, values)
+        else:
+            put(self._array, positions, values)
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise UnsupportedError("`flat` is used other than with a subscript")
+
+    __array__ = __iter__ = __len__ = __next__ = __eq__ = __ne__ = _refuse
+
+
+@implements(np.ndarray.flat)
+def flat_access(a: Any) -> FlatAccess:
+    return FlatAccess(as_array(a))
 
 
 def _masked_write(name: str, item: Any, mask: Any, values: Any) -> tuple[Array, Array, Array]:

@@ -109,3 +109,15 @@ def test_flat_positions(quick_backend):
 )
 def test_errors(function):
     assert_raises_alike(function, noise(3, 4), AT.copy())
+
+
+def test_flat(quick_backend):
+    def function(x, at):
+        before = x.T.flat[1:7], x.flat[at], x.flat[at[0, 1]]
+        x.flat[:: x.shape[1] + 1] += 1
+        x.T.flat[2:7] = [8, 9]
+        for step in range(len(x)):
+            x.flat[step] = x.flat[step + 1] * 2
+        return before
+
+    check_each(function, [(noise(n, 4), AT) for n in (3, 40, 50)], quick_backend)
