@@ -11,7 +11,7 @@ import functools
 import importlib
 import itertools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from jitcore.errors import InternalError
@@ -52,11 +52,22 @@ def _operator(name: str, swapped: bool = False) -> Callable[[Expr, Operand], Exp
 class Expr:
     """An expression. `==` is identity; `scalar.equal` builds a comparison."""
 
-    __slots__ = ("__weakref__", "buffers", "dtype", "facts", "lanes", "operands", "serial", "variables")
+    __slots__ = (
+        "__weakref__",
+        "buffers",
+        "depth",
+        "dtype",
+        "facts",
+        "lanes",
+        "operands",
+        "serial",
+        "variables",
+    )
     __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
 
     dtype: DType
     lanes: int
+    depth: int
     operands: tuple[Expr, ...]
     variables: frozenset[Var]
     buffers: frozenset[Buffer]
@@ -64,13 +75,15 @@ class Expr:
     facts: dict[str, Any]  # what analyses have already worked out about this node
 
     def _initialize(self, dtype: DType, operands: tuple[Expr, ...]) -> None:
-        self.dtype = dtype
-        self.operands = operands
-        self.lanes = max([operand.lanes for operand in operands], default=1)
-        self.variables = _union([operand.variables for operand in operands])
-        self.buffers = _union([operand.buffers for operand in operands])
-        self.serial = next(_serials)
-        self.facts = {}
+        lanes, depth, variables, buffers = 1, 0, _NOTHING, _NOTHING
+        for operand in operands:
+            lanes, depth = max(lanes, operand.lanes), max(depth, operand.depth + 1)
+            if not operand.variables <= variables:
+                variables = variables | operand.variables if variables else operand.variables
+            if operand.buffers:
+                buffers = buffers | operand.buffers if buffers else operand.buffers
+        self.dtype, self.operands, self.lanes, self.depth = dtype, operands, lanes, depth
+        self.variables, self.buffers, self.serial, self.facts = variables, buffers, next(_serials), {}
 
     @classmethod
     def _intern(cls, dtype: DType, operands: tuple[Expr, ...], key: object, **fields: object) -> Self:
@@ -237,8 +250,13 @@ class Load(Expr):
         return self.operands[-1]
 
 
+@functools.lru_cache(maxsize=4096)
+def index_constant(value: int) -> Const:
+    return Const(INDEX, value)
+
+
 def as_expr(value: Index) -> Expr:
-    return value if isinstance(value, Expr) else Const(INDEX, int(value))
+    return value if isinstance(value, Expr) else index_constant(int(value))
 
 
 def is_apply(expr: Index, *operations: str) -> bool:
@@ -253,17 +271,25 @@ def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> 
     """Every node under `roots` once, operands first, leaving out subtrees that `enter` refuses."""
     order: list[Expr] = []
     seen: set[int] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
     while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif id(node) not in seen:
-            seen.add(id(node))
-            if enter is None or enter(node):
-                stack.append((node, True))
-                stack.extend([(operand, False) for operand in reversed(node.operands)])
+        for node in stack[-1][1]:
+            if id(node) not in seen:
+                seen.add(id(node))
+                if enter is None or enter(node):
+                    if node.operands:
+                        stack.append((node, iter(node.operands)))
+                        break
+                    order.append(node)
+        else:
+            if (finished := stack.pop()[0]) is not None:
+                order.append(finished)
     return order
+
+
+def is_deep(node: Expr) -> bool:
+    """Whether recursing from `node` could exhaust the stack. Visit its deep parts first, in `walk` order."""
+    return node.depth > 40
 
 
 def loads_in(roots: Iterable[Expr]) -> list[Load]:

@@ -7,6 +7,7 @@ down and its divisor is positive. Comparisons are decided from the bounds of var
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -17,8 +18,11 @@ Terms = dict[Expr, int]
 
 # Stands in for a size that is only known at run time, wherever a cost has to be estimated.
 TYPICAL_SIZE = 1000
+# And for the distance between two such positions, like the length of a row of a sparse matrix.
+_TYPICAL_DISTANCE = 24
 # How many bounds one proof may substitute in a row. Loop nests and clamped slices need about six.
 _PROOF_DEPTH = 10
+_SERIAL = operator.attrgetter("serial")
 
 
 class Axis(NamedTuple):
@@ -88,19 +92,27 @@ def combine(scaled: Iterable[tuple[Index, int]], constant: int = 0) -> Expr:
     """`constant + sum(value * scale)`."""
     terms: Terms = {}
     for value, scale in scaled:
-        inner, offset = split(value)
-        constant += offset * scale
-        for term, coefficient in inner.items():
-            terms[term] = terms.get(term, 0) + coefficient * scale
-    terms = {term: coefficient for term, coefficient in terms.items() if coefficient}
-    if len(terms) > 1 and (rejoined := _rejoin_division(terms, constant)) is not None:
-        return rejoined
+        if isinstance(value, Affine):
+            constant += value.constant * scale
+            for term, coefficient in zip(value.operands, value.coefficients, strict=True):
+                terms[term] = terms.get(term, 0) + coefficient * scale
+        elif isinstance(value, Const):
+            constant += value.value * scale
+        elif isinstance(value, Expr):
+            terms[value] = terms.get(value, 0) + scale
+        else:
+            constant += int(value) * scale
+    if 0 in terms.values():
+        terms = {term: coefficient for term, coefficient in terms.items() if coefficient}
     if not terms:
-        return Const(INDEX, constant)
-    operands = tuple(sorted(terms, key=lambda term: term.serial))
-    if constant == 0 and len(operands) == 1 and terms[operands[0]] == 1:
-        return operands[0]
-    return Affine(operands, tuple(terms[term] for term in operands), constant)
+        return as_expr(constant)
+    if len(terms) == 1:
+        ((term, coefficient),) = terms.items()
+        return term if (coefficient, constant) == (1, 0) else Affine((term,), (coefficient,), constant)
+    if (rejoined := _rejoin_division(terms, constant)) is not None:
+        return rejoined
+    operands = tuple(sorted(terms, key=_SERIAL))
+    return Affine(operands, tuple(map(terms.__getitem__, operands)), constant)
 
 
 def _rejoin_division(terms: Terms, constant: int) -> Expr | None:
@@ -123,7 +135,7 @@ def factors(term: Expr) -> list[Expr]:
 
 
 def _monomial(parts: Iterable[Expr]) -> Expr:
-    ordered = sorted(parts, key=lambda part: part.serial)
+    ordered = sorted(parts, key=_SERIAL)
     result = ordered[0] if ordered else as_expr(1)
     for part in ordered[1:]:
         result = Apply("multiply", INDEX, (result, part))
@@ -131,6 +143,8 @@ def _monomial(parts: Iterable[Expr]) -> Expr:
 
 
 def multiply(left: Index, right: Index) -> Expr:
+    if isinstance(right, int):
+        return combine([(left, right)])
     (left_terms, left_constant), (right_terms, right_constant) = split(left), split(right)
     scaled: list[tuple[Index, int]] = [(left, right_constant)]
     for term, coefficient in right_terms.items():
@@ -262,6 +276,10 @@ def _extreme(operation: str, sign: int, left: Index, right: Index) -> Expr:
 
 
 def less_equal(left: Index, right: Index) -> Expr:
+    if interval(left)[1] <= interval(right)[0]:
+        return TRUE
+    if interval(left)[0] > interval(right)[1]:
+        return FALSE
     slack = combine([(right, 1), (left, -1)])
     if nonnegative(slack):
         return TRUE
@@ -271,11 +289,15 @@ def less_equal(left: Index, right: Index) -> Expr:
 
 
 def less(left: Index, right: Index) -> Expr:
+    if interval(left)[1] < interval(right)[0]:
+        return TRUE
     decided = less_equal(left + 1, right)
     return decided if isinstance(decided, Const) else Apply("less", BOOL, (as_expr(left), as_expr(right)))
 
 
 def equal(left: Index, right: Index) -> Expr:
+    if left == right:
+        return TRUE
     below, above = less_equal(left, right), less_equal(right, left)
     if below is FALSE or above is FALSE:
         return FALSE
@@ -415,6 +437,12 @@ def _bound_term(term: Expr, known: frozenset[Var] | set[Var], upper: bool) -> In
     return best
 
 
+def _is_guessed(var: Var) -> bool:
+    return (
+        "typical" not in var.facts and not isinstance(var.upper, Expr) and interval(var)[1] >= (1 << 31) - 1
+    )
+
+
 def typical(value: Index) -> int:
     """A plausible run-time value, for cost estimates only."""
     if not isinstance(value, Expr):
@@ -422,16 +450,21 @@ def typical(value: Index) -> int:
     if "typical" in value.facts:
         return int(value.facts["typical"])
     if isinstance(value, Var):
-        if value.lower is not None and isinstance(value.upper, Expr):
-            return (typical(value.lower) + typical(value.upper)) // 2
-        if value.lower is not None and value.upper is not None and interval(value)[1] < (1 << 31) - 1:
-            return sum(interval(value)) // 2
-        return max(TYPICAL_SIZE, interval(value)[0])
+        if _is_guessed(value) or value.lower is None or value.upper is None:
+            return max(TYPICAL_SIZE, interval(value)[0])
+        return (typical(value.lower) + typical(value.upper)) // 2
     if value.dtype is not INDEX:
         return TYPICAL_SIZE
     values = [typical(operand) for operand in value.operands]
     match value:
         case Affine():
+            guessed = [
+                scale
+                for term, scale in zip(value.operands, value.coefficients, strict=True)
+                if any(map(_is_guessed, term.variables))
+            ]
+            if guessed and sum(guessed) == 0:
+                return _TYPICAL_DISTANCE
             return value.constant + sum(a * b for a, b in zip(values, value.coefficients, strict=True))
         case Apply(operation="multiply"):
             return values[0] * values[1]

@@ -8,6 +8,7 @@ with `parts` or `cast`, computed on, and put together again.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ from jitcore.ir.expr import (
     Var,
     as_expr,
     is_apply,
+    is_deep,
     walk,
 )
 
@@ -99,7 +101,7 @@ _INDEX_OPERATIONS: dict[str, Callable[..., Expr]] = {
 def constant(dtype: DType, value: Any) -> Expr:
     """`value` converted to `dtype` as a NumPy cast would."""
     if dtype is INDEX:
-        return Const(INDEX, int(value))
+        return as_expr(int(value))
     if dtype.is_integer and isinstance(value, int):
         low = dtype.limits[0]
         return Const(dtype, (value - low) % (1 << dtype.bits) + low)
@@ -122,6 +124,11 @@ def _unify(operands: Sequence[Operand]) -> tuple[Expr, ...]:
 
 def apply(operation: str, *arguments: Operand) -> Expr:
     """An operation from `OPERATIONS` on operands of one machine type."""
+    first, last = arguments[0], arguments[-1]
+    if (type(first) is int or getattr(first, "dtype", None) is INDEX) and (
+        type(last) is int or getattr(last, "dtype", None) is INDEX
+    ):
+        return _INDEX_OPERATIONS[operation](*arguments)
     operands = _unify(arguments)
     dtype = operands[0].dtype
     if dtype is INDEX:
@@ -130,10 +137,10 @@ def apply(operation: str, *arguments: Operand) -> Expr:
     if dtype.kind not in kinds or dtype.is_compound or operation in ("floordiv", "mod"):
         raise InternalError(f"{operation} is not defined on {dtype}")
     result = BOOL if operation in COMPARISONS else dtype
-    if fold and all(isinstance(operand, Const) for operand in operands):
+    simpler = None if dtype.is_float else _simplify_exact(operation, operands)
+    if simpler is None and fold and all(isinstance(operand, Const) for operand in operands):
         with np.errstate(all="ignore"):
             return Const(result, fold(*map(_as_numpy, operands)).item())
-    simpler = None if dtype.is_float else _simplify_exact(operation, operands)
     return Apply(operation, result, operands) if simpler is None else simpler
 
 
@@ -145,6 +152,8 @@ def _as_numpy(expr: Expr) -> Any:
 def _simplify_exact(operation: str, operands: tuple[Expr, ...]) -> Expr | None:
     first, last = operands[0], operands[-1]
     if operation == "not":
+        if first is TRUE or first is FALSE:
+            return truth(first is FALSE)
         return first.operands[0] if is_apply(first, "not") else None
     if operation in COMPARISONS and (positions := _as_indices(operands)):
         return apply(operation, *positions)
@@ -309,7 +318,7 @@ def _to_half(value: Expr) -> Expr:
 
 def rebuild(node: Expr, operands: Sequence[Expr]) -> Expr:
     """`node` over other operands, simplified again."""
-    if all(new is old for new, old in zip(operands, node.operands, strict=True)):
+    if all(map(operator.is_, operands, node.operands)):
         return node
     match node:
         case Affine():
@@ -346,18 +355,30 @@ class Rewriter:
 
     def __init__(self, rule: Callable[[Expr], Expr], enter: Callable[[Expr], bool] | None = None) -> None:
         self._rule, self._enter = rule, enter
-        self._done: dict[Expr, Expr] = {}
+        # By identity, which hashes faster; each entry keeps its node alive.
+        self._done: dict[int, tuple[Expr, Expr]] = {}
 
     def __call__(self, root: Index) -> Expr:
-        done, enter, root = self._done, self._enter, as_expr(root)
-        for node in walk([root], lambda node: node not in done and (enter is None or enter(node))):
-            rebuilt = rebuild(node, [done.get(item, item) for item in node.operands])
-            # What simplified to something else is made of parts that were rewritten already.
-            is_same_kind = type(rebuilt) is type(node) and (
-                not isinstance(node, Apply) or is_apply(rebuilt, node.operation)
-            )
-            done[node] = self._rule(rebuilt) if is_same_kind else rebuilt
-        return done.get(root, root)
+        root = as_expr(root)
+        if is_deep(root):
+            for node in walk([root], lambda node: is_deep(node) and self._is_pending(node)):
+                self._visit(node)
+        return self._visit(root)
+
+    def _is_pending(self, node: Expr) -> bool:
+        return id(node) not in self._done and (self._enter is None or self._enter(node))
+
+    def _visit(self, node: Expr) -> Expr:
+        if entry := self._done.get(id(node)):
+            return entry[1]
+        if self._enter is not None and not self._enter(node):
+            return node
+        result = rebuild(node, list(map(self._visit, node.operands))) if node.operands else node
+        # What simplified to something else is made of parts that were rewritten already.
+        if type(result) is type(node) and (not isinstance(node, Apply) or is_apply(result, node.operation)):
+            result = self._rule(result)
+        self._done[id(node)] = node, result
+        return result
 
 
 def substitution(values: Mapping[Var, Index]) -> Rewriter:

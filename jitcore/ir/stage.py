@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
-from jitcore.ir.expr import Expr, Index, Var, as_expr, is_apply
+from jitcore.ir.expr import Expr, Index, Var, as_expr, is_apply, loads_in, variables_of
 from jitcore.ir.index import Axis
 from jitcore.ir.statement import (
     Assign,
@@ -25,6 +26,7 @@ from jitcore.ir.statement import (
     Signature,
     Statement,
     While,
+    all_expressions,
     contains,
     map_axis,
     substitute,
@@ -156,6 +158,31 @@ def as_contraction(stage: Statement) -> Contraction | None:
     return Contraction(batch, rows, columns, inner.axes, left, right, inner.reduction.results[0], epilogue)
 
 
+def leading_reduction(stage: Stage) -> Stage | None:
+    """The reduction that the stage's body starts with, if it is the same for all points and writes nothing."""
+    inner = stage.body[0] if stage.body and not stage.reduction else None
+    if not isinstance(inner, Stage) or inner.reduction is None or contains(stage.body[1:], Stage):
+        return None
+    uniform = variables_of(inner.extents).isdisjoint(stage.positions)
+    return inner if uniform and not any(isinstance(place, Buffer) for place in inner.writes) else None
+
+
+def reduces_columns(stage: Stage) -> bool:
+    """Whether the stage starts by reducing down the long columns of an array that is stored by rows."""
+    inner = stage.body[0] if stage.body and stage.axes else None
+    if not isinstance(inner, Stage) or not inner.reduction or index.typical(inner.points) < _LONG_COLUMN:
+        return False
+    for load in loads_in(all_expressions([inner])):
+        offset = index.dot(load.indices, load.buffer.strides)
+        across, down = (
+            index.linear_in(offset, stage.positions[-1]),
+            index.linear_in(offset, inner.positions[-1]),
+        )
+        if across and down and 1 <= index.typical(across[0]) <= 2 < abs(index.typical(down[0])):
+            return as_contraction(stage) is None
+    return False
+
+
 def work(statement: Statement, known: frozenset[Var] | None = None) -> Index:
     """Roughly how many scalar operations `statement` takes.
 
@@ -175,6 +202,7 @@ def work(statement: Statement, known: frozenset[Var] | None = None) -> Index:
 
 
 _TYPICAL_REPEATS = 20
+_LONG_COLUMN = 64
 
 
 @dataclass(frozen=True)

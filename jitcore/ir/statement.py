@@ -391,3 +391,10 @@ def repeat(
         return tuple(body(0)) if extent == 1 else ()
     axis = Axis.over(extent, name)
     return (For(axis, tuple(body(axis.var)), unroll),)
+
+
+def nest(axes: Sequence[Axis], body: Block) -> Block:
+    """One `For` inside another, the first outermost."""
+    for axis in reversed(axes):
+        body = (For(axis, body),)
+    return body

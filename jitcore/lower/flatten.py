@@ -13,7 +13,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
 from jitcore.ir.dtypes import INDEX
-from jitcore.ir.expr import Affine, Expr, Index, Load, Var, walk
+from jitcore.ir.expr import Affine, Expr, Index, Load, Var, variables_of, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction
 from jitcore.ir.statement import (
@@ -22,16 +22,18 @@ from jitcore.ir.statement import (
     Assign,
     Block,
     Callback,
+    Place,
     ScalarArgument,
     Statement,
     Store,
     all_expressions,
     map_statements,
 )
+from jitcore.lower.buffers import bounded_size
 
 
 def flatten_memory(program: StageProgram) -> StageProgram:
-    flattener, signature = _Flattener(), program.signature
+    flattener, signature = _Flattener(program.signature.variables), program.signature
     arguments = tuple(
         flattener.view(item)
         if isinstance(item, ArrayView)
@@ -43,7 +45,9 @@ def flatten_memory(program: StageProgram) -> StageProgram:
 
 
 class _Flattener:
-    def __init__(self) -> None:
+    def __init__(self, known: frozenset[Var]) -> None:
+        self._known = known
+        self._positions: set[Place] = set()
         self._flat: dict[Buffer, tuple[Buffer, Index]] = {}
         self._parts: dict[Var, tuple[Var, ...]] = {}
         self._expression = scalar.Rewriter(self._node)
@@ -52,6 +56,10 @@ class _Flattener:
         if buffer not in self._flat:
             view, parts = ArrayView.of(buffer), buffer.dtype.parts
             flat = Buffer.dense(buffer.name, parts[0], [view.span * len(parts)], buffer.space)
+            if not variables_of(flat.shape).isdisjoint(self._positions):
+                # Schedules replace a stage's variables, so a size inside one must not depend on them.
+                size = bounded_size(flat, self._known)
+                flat.shape = flat.shape if size is None else (size,)
             flat.data = None if buffer.data is None else buffer.data.reshape(-1).view(parts[0].numpy)
             self._flat[buffer] = flat, view.origin
         return self._flat[buffer]
@@ -86,6 +94,10 @@ class _Flattener:
         return tuple(new for statement in block for new in self._statement(statement))
 
     def _statement(self, statement: Statement) -> Block:
+        if isinstance(statement, Stage):
+            self._positions |= statement.writes - {
+                *(statement.reduction.results if statement.reduction else ())
+            }
         match statement:
             case Assign():
                 return (Assign(self.variables(statement.variables), self._values(statement.values)),)

@@ -14,8 +14,8 @@ from dataclasses import replace
 
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer, Space, memory_order
-from jitcore.ir.expr import Expr, Load, Var
-from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction, make_stage, work
+from jitcore.ir.expr import Expr, Index, Load, Var
+from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction, make_stage, reduces_columns, work
 from jitcore.ir.statement import (
     Allocate,
     Assign,
@@ -91,6 +91,11 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
         return None
     if first.reduction and not second.reads.isdisjoint(first.reduction.results):
         return None
+    if reduces_columns(first) or reduces_columns(second):
+        # Such a reduction is reordered to run along rows, so it can only take on siblings and an epilogue.
+        is_sibling = _inner_extents(first) == _inner_extents(second) and first.writes.isdisjoint(second.reads)
+        if not reduces_columns(first) or not (is_sibling or second.is_innermost):
+            return None
     for count in range(depth, 0, -1):
         complete = count == len(first.axes) == len(second.axes)
         if not complete:
@@ -109,6 +114,10 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
         if dependence.independent(first.positions[:count], accesses, first.writes | aligned.writes):
             return _join(first, aligned, count, complete)
     return None
+
+
+def _inner_extents(stage: Stage) -> set[tuple[Index, ...]]:
+    return {item.extents for item in stage.body if isinstance(item, Stage)}
 
 
 def _join(first: Stage, second: Stage, count: int, complete: bool) -> Stage:

@@ -30,6 +30,7 @@ from jitcore.ir.statement import (
     Statement,
     Store,
     While,
+    nest,
 )
 
 Home = Buffer | Expr
@@ -245,12 +246,7 @@ class _Lowering:
         operands = _element(buffer, indices, guard), self._read(source, _at(axes))
         element = scalar.substitution(dict(zip(node.operands, operands, strict=True)))(node.element)
         body: Block = (Store.at(buffer, indices, element, guard),)
-        if node.unique:
-            self._stage(axes, body)
-        else:
-            for axis in reversed(axes):
-                body = (For(axis, body),)
-            self.block += body
+        self.block += make_stage(axes, body, label=self.label) if node.unique else nest(axes, body)
         self._settle(node.outputs[0], buffer)
 
     def _check(self, node: graph.Check) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, INDEX
@@ -13,13 +13,13 @@ from jitcore.ir.statement import (
     Allocate,
     Assign,
     Block,
-    For,
     Statement,
     While,
     all_expressions,
     all_statements,
     contains,
     map_blocks,
+    nest,
     repeat,
     substitute,
     when,
@@ -41,12 +41,6 @@ def as_loops(block: Block, vector_bytes: int) -> Block:
         else:
             result.append(map_blocks(statement, lambda inner: as_loops(inner, vector_bytes)))
     return tuple(result)
-
-
-def nest(axes: Sequence[Axis], body: Block) -> Block:
-    for axis in reversed(axes):
-        body = (For(axis, body),)
-    return body
 
 
 def lane_axis(stage: Stage) -> Axis | None:

@@ -8,14 +8,16 @@ from dataclasses import replace
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
-from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply, variables_of
+from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, make_stage
-from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, repeat, writes_of
+from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, nest, repeat
 
 # Terms that a float accumulator takes before it is added to a compensated total. NumPy's pairwise sum
 # has runs of 16 and then a tree; this has longer runs and then no further error.
 _RUN = 32
+# Rows that are read side by side. Many more would be beyond the prefetcher, and the ways of the cache.
+_BAND = 8
 
 
 class Accumulator:
@@ -42,7 +44,14 @@ class Accumulator:
             self.values, tuple(scalar.select(active, *pair) for pair in zip(merged, self.values, strict=True))
         )
 
-    def loop(self, steps: Index, body: Callable[[Index], Block], before: Index = 1, name: str = "k", unroll: bool = False) -> Block:
+    def loop(
+        self,
+        steps: Index,
+        body: Callable[[Index], Block],
+        before: Index = 1,
+        name: str = "k",
+        unroll: bool = False,
+    ) -> Block:
         """Runs `body`, which calls `add`, for each step. The loop itself is run `before` times."""
         if not self._sums or index.interval(steps * before)[1] <= _RUN:
             return repeat(steps, body, name, unroll)
@@ -129,13 +138,27 @@ def split_reduction(stage: Stage, pieces: Index, granule: int) -> Block:
     return (*map(Allocate, partials), first, *second)
 
 
-def leading_reduction(stage: Stage) -> Stage | None:
-    """The reduction that the stage's body starts with, if `split_reduction` can take it out."""
-    inner = stage.body[0] if stage.body and not stage.reduction else None
-    if not isinstance(inner, Stage) or inner.reduction is None:
-        return None
-    uniform = variables_of(inner.extents).isdisjoint(stage.positions)
-    is_alone = not any(isinstance(place, Buffer) for place in writes_of([inner])) and Stage not in {
-        kind for item in stage.body[1:] for kind in item.kinds
-    }
-    return inner if uniform and is_alone else None
+def by_rows(stage: Stage) -> Block:
+    """A stage that `reduces_columns`, reordered to read a few whole rows at a time into a row of results."""
+    inner, (*outer, across) = stage.body[0], stage.axes
+    assert isinstance(inner, Stage) and inner.reduction is not None
+    combiner, results, (*before, down) = inner.reduction.combiner, inner.reduction.results, inner.axes
+    rows = [Buffer.dense("row", var.dtype, [across.extent]) for var in results]
+    kept = tuple(Load(row, [across.var]) for row in rows)
+
+    def keep(values: Sequence[Expr]) -> Block:
+        names = tuple(Var(var.name, var.dtype) for var in results)
+        stores = (Store.at(row, [across.var], name) for row, name in zip(rows, names, strict=True))
+        return (Assign(names, tuple(values)), *stores)
+
+    def band(number: Index) -> Block:
+        part = Axis.over(index.minimum(_BAND, down.extent - number * _BAND), "k")
+        reduced = inner.reindexed([part], [*inner.positions[:-1], number * _BAND + part.var])
+        return (Stage((across,), (reduced, *keep(combiner(kept, results)))),)
+
+    bands = nest(before, repeat(index.ceil_divide(down.extent, _BAND), band, "band"))
+    start, finish = (
+        Stage((across,), keep(combiner.identity)),
+        Stage((across,), (Assign(results, kept), *stage.body[1:])),
+    )
+    return nest(outer, (*map(Allocate, rows), start, *bands, finish))

@@ -16,7 +16,7 @@ from jitcore.ir import graph, index, scalar
 from jitcore.ir.buffer import dense_strides, memory_order
 from jitcore.ir.dtypes import INT64, DType
 from jitcore.ir.expr import Const, Expr, Index, Var
-from jitcore.tracing.builder import Storage, current
+from jitcore.tracing.builder import Storage, current, is_tracing
 from jitcore.tracing.view import IndexMap, View, positions_over
 
 
@@ -47,7 +47,6 @@ class Array:
     """A view of a `Storage`, or a scalar. What its operators and methods mean is up to the library."""
 
     __slots__ = ("kind", "storage", "view", "writeable")
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, storage: Storage, view: View | None = None, kind: Kind = Kind.ARRAY) -> None:
         self.storage, self.kind = storage, kind
@@ -251,6 +250,9 @@ class Array:
     __abs__, __invert__ = _dispatched(operator.abs), _dispatched(operator.invert)
     __getitem__, __setitem__ = _dispatched(operator.getitem), _dispatched(operator.setitem)
 
+    def __array_namespace__(self, **keywords: Any) -> Any:
+        return current().library.call(np.ndarray.__array_namespace__, (self,), keywords)
+
     def __len__(self) -> int:
         if not self.extents:
             raise error_like(TypeError, "len() of unsized object")
@@ -290,7 +292,14 @@ class Array:
     __array__ = functools.partialmethod(_refuse, "a NumPy array")
     __str__ = __format__ = functools.partialmethod(_refuse, "text")  # type: ignore[assignment]
 
+    def __hash__(self) -> int:
+        if self.kind is Kind.ARRAY:
+            raise error_like(TypeError, "unhashable type: 'numpy.ndarray'")
+        return hash(self.concrete("a key"))
+
     def __repr__(self) -> str:
+        if is_tracing():
+            self._refuse("text")
         return f"<traced {self.kind.value} {self.element_type}{list(self.extents)}>"
 
 

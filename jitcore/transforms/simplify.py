@@ -103,7 +103,9 @@ def _prune(nodes: Sequence[Node], live: Live, edit: bool) -> list[Node]:
             if needed:
                 live.update(node.inputs, node.symbols)
                 if isinstance(node, Symbol):
-                    live.update(variables_of(bound for bound in (node.var.lower, node.var.upper) if bound is not None))
+                    live.update(
+                        variables_of(bound for bound in (node.var.lower, node.var.upper) if bound is not None)
+                    )
         if needed:
             kept.append(node)
     return kept[::-1]

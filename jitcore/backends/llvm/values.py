@@ -8,7 +8,22 @@ from collections.abc import Callable, Sequence
 
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, FLOAT32, INDEX, DType
-from jitcore.ir.expr import Affine, AnyLane, Apply, Const, Expr, Index, Lane, Load, Shuffle, Var, as_expr
+from jitcore.ir.expr import (
+    Affine,
+    AnyLane,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Lane,
+    Load,
+    Shuffle,
+    Var,
+    as_expr,
+    is_apply,
+    is_deep,
+    walk,
+)
 from jitcore.ir.statement import Place
 
 # Spelled for floats, signed integers and unsigned ones.
@@ -135,12 +150,25 @@ class ValueWriter:
         expr = as_expr(expr)
         key = expr, max(lanes, expr.lanes)
         if key not in self._known:
+            if is_deep(expr) and expr.lanes >= lanes:
+                self._prepare(expr)
             widened = expr.lanes < lanes
             text = (
                 self.splat(self.value(expr), type_of(expr.dtype), lanes) if widened else self._compute(expr)
             )
             self._known[key] = text
         return self._known[key]
+
+    def _prepare(self, root: Expr) -> None:
+        """Evaluates the deep parts of `root` from the bottom up, but not those that are only rarely needed."""
+        lazy: set[Expr] = set()
+
+        def enter(node: Expr) -> bool:
+            lazy.update(node.operands[1:2] if is_apply(node, "rarely") else ())
+            return is_deep(node) and node not in lazy and (node, node.lanes) not in self._known
+
+        for node in walk([root], enter)[:-1]:
+            self.value(node)
 
     def load(self, node: Load) -> str:
         raise NotImplementedError

@@ -8,20 +8,30 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.expr import Index, Var
 from jitcore.ir.loop import Kernel, LoopProgram
-from jitcore.ir.stage import Stage, StageProgram, as_contraction, make_stage, work
-from jitcore.ir.statement import Block, Statement, all_statements, map_blocks, map_expressions
+from jitcore.ir.stage import (
+    Stage,
+    StageProgram,
+    as_contraction,
+    leading_reduction,
+    make_stage,
+    reduces_columns,
+    work,
+)
+from jitcore.ir.statement import Block, Statement, all_statements, map_blocks, map_expressions, nest
 from jitcore.schedule import vecmath
 from jitcore.schedule.cpu.contraction import tile_contraction
-from jitcore.schedule.loops import as_loops, lane_axis, nest
+from jitcore.schedule.loops import as_loops, lane_axis
 from jitcore.schedule.outline import outline
 from jitcore.schedule.partition import partition
-from jitcore.schedule.reductions import leading_reduction, slice_stage, split_reduction
+from jitcore.schedule.reductions import by_rows, slice_stage, split_reduction
 from jitcore.target import CpuTarget
 
 # Enough tasks for a thread that is delayed, or has the longer rows, to be relieved by the others.
 _TASKS_PER_THREAD = 4
 # Pieces of an innermost axis are multiples of the widest vector, so only the last has a tail.
 _GRANULE = 64
+# Rows this long can be cut between tasks without spoiling the streams that they are read in.
+_LONG_ROW = 8192
 _STACK_BYTES = 16 << 10
 # A multiply-add in a register tile costs a fraction of an operation that streams through memory.
 _CONTRACTION_DISCOUNT = 8
@@ -74,6 +84,8 @@ class _Scheduler:
         inner = leading_reduction(stage)
         if inner is None or as_contraction(stage):
             return stage.reduction is not None
+        if reduces_columns(stage) and index.typical(stage.points) < _LONG_ROW:
+            return index.typical(inner.points) > 16 * self.target.threads * _TASKS_PER_THREAD
         rows = index.typical(stage.points) // (_GRANULE if lane_axis(stage) else 1)
         return rows < 2 * self.target.threads and index.typical(inner.points) > 4 * _GRANULE
 
@@ -99,12 +111,16 @@ class _Scheduler:
             elif product := as_contraction(statement):
                 tiled = tile_contraction(product, self.target, 1, statement.label)
                 result += nest(tiled.axes, tiled.body)
+            elif (
+                reduces_columns(statement)
+                and leading_reduction(statement)
+                and index.typical(statement.extents[-1]) > _GRANULE // 2
+            ):
+                result += as_loops(by_rows(statement), self.target.vector_bytes)
+            elif statement.axes:
+                result += as_loops((statement,), self.target.vector_bytes)
             else:
-                result += (
-                    as_loops((statement,), self.target.vector_bytes)
-                    if statement.axes
-                    else self._serial(statement.body)
-                )
+                result += self._serial(statement.body)
         return tuple(result)
 
     def _stage(self, stage: Stage) -> Block:
@@ -128,7 +144,7 @@ class _Scheduler:
             body = nest(part.axes, part.body)
         else:
             piece, part = slice_stage(stage, tasks, _GRANULE if lane_axis(stage) is stage.axes[-1] else 1)
-            body = as_loops(make_stage(part.axes, part.body), self.target.vector_bytes)
+            body = self._serial(make_stage(part.axes, part.body))
         body = map_expressions(body, self._math)
         if stage.reduction:
             return body  # a small one, whose results the host goes on with

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from jitcore.ir import index
 from jitcore.ir.loop import LoopProgram
-from jitcore.ir.stage import Stage, StageProgram, as_contraction, work
+from jitcore.ir.stage import Stage, StageProgram, as_contraction, leading_reduction, work
 from jitcore.ir.statement import Block, Statement, all_statements, map_blocks
 from jitcore.schedule.access import pattern
 from jitcore.schedule.gpu.contraction import contraction_kernel, group_side, is_worth_tiling
@@ -14,7 +14,7 @@ from jitcore.schedule.gpu.frame import Frame, power_of_two
 from jitcore.schedule.gpu.points import point_kernel
 from jitcore.schedule.gpu.teams import shared_stages, team_kernel, team_size
 from jitcore.schedule.partition import partition
-from jitcore.schedule.reductions import leading_reduction, split_reduction
+from jitcore.schedule.reductions import split_reduction
 from jitcore.target import GpuTarget
 
 # One work-group gets through this many operations in about the time that a launch takes.
@@ -28,11 +28,9 @@ _SHORT_ROW = 16
 
 
 def schedule_gpu(program: StageProgram, target: GpuTarget) -> LoopProgram:
-    repeated: set[Statement] = set()
     body = _split_reductions(program.body, target)
-    for statement in all_statements(body):
-        # A loop of small stages is best run by one group, which saves a launch for every step.
-        repeated.update(item for block in statement.blocks for item in all_statements(block))
+    # A loop of small stages is best run by one group, which saves a launch for every step.
+    repeated = {item for statement in body for block in statement.blocks for item in all_statements(block)}
 
     def is_small(statement: Statement) -> bool:
         stages = [item for item in all_statements([statement]) if isinstance(item, Stage)]

@@ -28,6 +28,7 @@ from jitcore.ir.statement import (
     contains,
     map_blocks,
     map_statements,
+    nest,
     relocate,
     repeat,
     substitute,
@@ -36,7 +37,7 @@ from jitcore.ir.statement import (
 from jitcore.lower.dependence import accesses
 from jitcore.schedule.gpu.frame import Frame, power_of_two
 from jitcore.schedule.gpu.vectors import vector_step, vector_width
-from jitcore.schedule.loops import as_loops, nest
+from jitcore.schedule.loops import as_loops
 from jitcore.schedule.reductions import Accumulator
 from jitcore.target import GpuTarget
 
