@@ -69,7 +69,7 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     def element(x: Expr, factor: Expr) -> Expr:
         return partwise(lambda part: to_digits(part, factor))(x) if dtype.is_complex else to_digits(x, factor)
 
-    position = primitives.from_expr(index.minimum(abs(digits), len(_POWERS_OF_TEN) - 1))
+    position = primitives.from_expr(index.minimum(index.maximum(digits, -digits), len(_POWERS_OF_TEN) - 1))
     if isinstance(known := position.known, Const):
         return store_result(primitives.elementwise(element, array, _POWERS_OF_TEN[known.value]), out)
     factor = primitives.gather(primitives.constant(_POWERS_OF_TEN), [position])
