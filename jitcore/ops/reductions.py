@@ -10,7 +10,7 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import BOOL, FLOAT64, INT64, DType, dtype_of
+from jitcore.ir.dtypes import BOOL, FLOAT64, DType, dtype_of
 from jitcore.ir.expr import Expr, Index
 from jitcore.ops.folds import fold, fold_in_turn, is_reorderable, neutral, widened, without_nan
 from jitcore.ops.library import implements
@@ -307,7 +307,10 @@ def peak_to_peak(a: Any, axis: Any = None, out: Any = None, keepdims: Any = Fals
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return total(converted(as_array(a), BOOL), axis, INT64.numpy, keepdims=keepdims)
+    count = total(converted(as_array(a), BOOL), axis, keepdims=keepdims)
+    # Before NumPy 2.3, the count of a whole array is a Python int.
+    is_python = axis is None and not keepdims and not isinstance(np.count_nonzero(0), np.generic)
+    return count.copied(Kind.PYTHON_SCALAR) if is_python else count
 
 
 @implements(np.array_equal)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import FLOAT64, DType, dtype_of
+from jitcore.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, dtype_of
 from jitcore.ops.folds import split_complex, widened
 from jitcore.ops.library import implements
 from jitcore.ops.reductions import (
@@ -70,41 +70,31 @@ def mean(
     if out is None:
         sums = total(widened(array), axes, widened(array).dtype, keepdims=keepdims, where=where)
         return converted(divided(sums, count), array.element_type)
-    is_free = dtype is None and array.element_type is as_array(a).element_type and array.dtype != np.float16
-    sums = total(array, axes, None if is_free else widened(array).dtype, out, keepdims, where=where)
+    # NumPy sums into `out`, whose type counts unless one was given or chosen for integers or float16.
+    is_chosen = dtype is not None or widened(array).element_type is not as_array(a).element_type
+    sums = total(array, axes, widened(array).dtype if is_chosen else None, out, keepdims, where=where)
     return store_whole(divided(sums, count), out)
 
 
-def _variance(
-    array: Array,
-    axis: Any,
-    dtype: Any,
-    keepdims: Any,
-    ddof: Any,
-    where: Any,
-    centre: Any,
-    least_freedom: float,
+def _mean_square(
+    squares: Array, axes: tuple[int, ...], keepdims: Any, ddof: Any, where: Any, least: float
 ) -> Array:
-    """Two passes, to stay accurate far from zero. `least_freedom` replaces a divisor of zero or less."""
-    axes = _axes(axis, array)
-    if dtype is not None and dtype_of(dtype).kind not in "fc":
-        raise UnsupportedError("a variance that is summed in integers")
-    array = inexact(array) if dtype is None else array
-    if centre is None:
-        centre = mean(array, axes, dtype, keepdims=True, where=where)
-    deviations = as_array(array - centre)
-    squares = squared_magnitude(widened(deviations))
-    final = real_type(deviations) if dtype is None else dtype_of(dtype)
-    squares = squares if dtype is None else widened(converted(squares, final))
+    """The sum of `squares` over their count less `ddof`, or over `least` if that leaves nothing."""
     if where is True and isinstance(ddof, int) and ddof == 0:
-        return converted(mean(squares, axes, keepdims=keepdims), final)
-    freedom = as_array(_count(array, axes, keepdims, where) - ddof)
+        return mean(squares, axes, keepdims=keepdims)
+    real = real_type(squares)
     divisor = primitives.elementwise(
-        lambda n, real: scalar.select(n > 0, scalar.cast(n, real.dtype), least_freedom),
-        freedom,
-        squares.dtype.type(0),
+        lambda n: scalar.select(n > 0, scalar.cast(n, real), least),
+        _count(squares, axes, keepdims, where) - ddof,
     )
-    return converted(divided(total(squares, axes, keepdims=keepdims, where=where), divisor), final)
+    return divided(total(squares, axes, keepdims=keepdims, where=where), divisor)
+
+
+def _deviations(array: Array, axes: tuple[int, ...], dtype: Any, where: Any, centre: Any) -> Array:
+    """Finding the mean in a pass of its own keeps a variance accurate far from zero."""
+    return as_array(
+        array - (mean(array, axes, dtype, keepdims=True, where=where) if centre is None else centre)
+    )
 
 
 def _numbers_only(array: Array, where: Any, dtype: Any, out: Any) -> Any:
@@ -124,6 +114,7 @@ def mean_of_numbers(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Array:
     array = as_array(a)
+    axis = reduced_axes(axis, array.ndim) if array.element_type.kind in "fc" else axis
     return mean(array, axis, dtype, out, keepdims, where=_numbers_only(array, where, dtype, out))
 
 
@@ -145,15 +136,20 @@ def _spread(*names: object, root: bool, skips_nan: bool) -> Callable[..., Array]
             if ddof != 0:
                 raise error_like(ValueError, "ddof and correction can't be provided simultaneously.")
             ddof = correction
-        array, target, least = as_array(a), only_output(out), 0.0
-        if target is not None and target.element_type.kind not in "fc":
-            raise UnsupportedError("a variance that is stored as integers")
-        if skips_nan and array.element_type.kind in "fc":
-            where, least = _numbers_only(array, where, dtype, out), np.nan
-            # NumPy subtracts in place here, so a given mean cannot widen the result.
-            dtype = real_type(array).numpy if dtype is None and mean is not None else dtype
-        result = _variance(array, axis, dtype, keepdims, ddof, where, mean, least)
-        return store_whole(as_array(np.sqrt(result)) if root else result, out)
+        array, target = as_array(a), only_output(out)
+        skips = skips_nan and array.element_type.kind in "fc"
+        axes = reduced_axes(axis, array.ndim) if skips else _axes(axis, array)
+        where = _numbers_only(array, where, dtype, out) if skips else where
+        deviations = _deviations(array, axes, dtype, where, mean)
+        # NumPy subtracts in place when it skips NaN, so the mean cannot widen the result.
+        final = real_type(array if skips else deviations) if dtype is None else dtype_of(dtype)
+        if final.kind not in "fc" or (target is not None and target.element_type.kind not in "fc"):
+            raise UnsupportedError("a variance that is summed in integers")
+        if target is not None and dtype is None:
+            final = dtype_of(np.result_type(final.numpy, target.dtype))
+        squares = converted(squared_magnitude(widened(deviations)), FLOAT32 if final is FLOAT16 else final)
+        result = _mean_square(squares, axes, keepdims, ddof, where, np.nan if skips else 0.0)
+        return store_whole(converted(as_array(np.sqrt(result)) if root else result, final), out)
 
     return definition
 
@@ -254,6 +250,7 @@ def covariance(
         more = _variables(y, "y", working)
         more = more if rowvar or _is_single(more.extents[0], "the length of y") else transpose(more)
         samples = as_array(np.concatenate((samples, more)))
+    is_scalar = _is_single(samples.extents[0], "a count of variables")
     frequencies = None if fweights is None else _sample_weights(fweights, "fweights", samples)
     importances = None if aweights is None else _sample_weights(aweights, "aweights", samples)
     weights = (
@@ -264,11 +261,7 @@ def covariance(
     centred = converted(samples - average(samples, 1, weights, keepdims=True), samples.element_type)
     products = centred @ np.conjugate(centred if weights is None else centred * weights).T
     result = divided(products, np.maximum(as_array(freedom), 0))
-    return (
-        result.viewed((), lambda: (0, 0))
-        if _is_single(samples.extents[0], "a count of variables")
-        else result
-    )
+    return result.viewed((), lambda: (0, 0)) if is_scalar else result
 
 
 @implements(np.corrcoef)
