@@ -12,7 +12,7 @@ from jitcore.ir import scalar
 from jitcore.ir.dtypes import BOOL, DType, dtype_of
 from jitcore.ir.expr import FALSE, TRUE, Expr
 from jitcore.ops.indexing import assigned_value
-from jitcore.ops.joining import joined, require_cast, same_shapes
+from jitcore.ops.joining import joined, require_cast, same_shapes, unstack
 from jitcore.ops.layout import (
     column_major,
     copy_in_order,
@@ -23,7 +23,7 @@ from jitcore.ops.layout import (
     shared_copy,
 )
 from jitcore.ops.library import implements, is_traced
-from jitcore.ops.shapes import insert_axes, reshape, with_rank
+from jitcore.ops.shapes import insert_axes, is_sequence, reshape, with_rank
 from jitcore.ops.ufunc import as_type, result_type, store_result, weak_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
@@ -36,10 +36,15 @@ def require_cpu(device: Any) -> None:
         raise error_like(ValueError, f'Device not understood. Only "cpu" is allowed, but received: {device}')
 
 
+def _is_bare(item: Any) -> bool:
+    """Whether `item` is sequences without a single element in them, which have no type."""
+    return isinstance(item, list | tuple) and all(map(_is_bare, item))
+
+
 def _discovered_type(item: Any) -> np.dtype[Any]:
     """The type of `np.array(item)`, in which Python scalars are not weak."""
     if isinstance(item, list | tuple) and is_traced(item):
-        return functools.reduce(np.promote_types, map(_discovered_type, item))
+        return functools.reduce(np.promote_types, (_discovered_type(m) for m in item if not _is_bare(m)))
     return item.dtype if isinstance(item, Array) else np.asarray(item).dtype
 
 
@@ -174,7 +179,7 @@ def _reinterpreted(source: Array, dtype: DType) -> Array:
         if dtype.is_complex and dtype.parts[0] is own:
             message = "the size of the last axis must be a multiple of the larger dtype's"
             primitives.check(scalar.equal(length % 2, 0), ValueError, message)
-            pairs = list(np.moveaxis(reshape(source, [*outer, length // 2, 2]), -1, 0))
+            pairs = list(unstack(reshape(source, [*outer, length // 2, 2]), axis=-1))
             return primitives.elementwise(lambda *parts: scalar.assemble(dtype, parts), *pairs)
     raise UnsupportedError(f"an array of {own} cannot be viewed as {dtype}")
 
@@ -201,6 +206,6 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 @implements(np.ndarray.fill)
 def fill(target: Array, value: Any) -> None:
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if is_sequence(value):
         raise error_like(ValueError, "setting an array element with a sequence.")
     target[...] = value

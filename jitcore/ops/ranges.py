@@ -12,7 +12,7 @@ from jitcore.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, dty
 from jitcore.ir.expr import Expr, Index
 from jitcore.ops.conversion import asarray, astype_method, require_cpu
 from jitcore.ops.library import implements
-from jitcore.ops.shapes import as_size, insert_axes, moveaxis, with_rank
+from jitcore.ops.shapes import as_size, expand_dims, insert_axes, moveaxis, with_rank
 from jitcore.ops.ufunc import as_type, result_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
@@ -30,7 +30,7 @@ def _bounded(length: Index) -> Index:
 
 def _integer_length(distance: Index, step: Index) -> Index:
     forward = scalar.select(step > 0, distance, -distance)
-    return index.ceil_divide(index.maximum(forward, 0), index.maximum(abs(step), 1))
+    return index.ceil_divide(index.maximum(forward, 0), index.maximum(scalar.apply("abs", step), 1))
 
 
 def _float_length(distance: Any, step: Any) -> Index:
@@ -133,7 +133,7 @@ def linspace(
     require_cpu(device)
     count = as_size(num, "Number of samples must be non-negative.")
     working = result_type(start, stop, 0.0)
-    start, stop = as_type(start, working), as_type(stop, working)
+    start, stop = (asarray(as_type(end, working)) for end in (start, stop))
     intervals = count - 1 if endpoint else count
     divisor = Array.of_index(index.maximum(intervals, 1))
     delta = stop - start
@@ -166,10 +166,11 @@ def logspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Array:
-    if (bases := as_array(base)).kind is not Kind.PYTHON_SCALAR:
-        rank = max(as_array(item).ndim for item in (start, stop, bases))
-        start, stop, base = (with_rank(asarray(item), rank) for item in (start, stop, bases))
-    return _finished(np.power(base, linspace(start, stop, num, endpoint)), axis, dtype)
+    if as_array(base).ndim:
+        rank = max(as_array(item).ndim for item in (start, stop, base))
+        start, stop, base = (with_rank(asarray(item), rank) for item in (start, stop, base))
+        base = expand_dims(base, axis)
+    return _finished(np.power(as_array(base), linspace(start, stop, num, endpoint, axis=axis)), 0, dtype)
 
 
 @implements(np.geomspace)

@@ -93,6 +93,7 @@ def section(array: Array, axis: int, start: Index, length: Index) -> Array:
 
 def read_only(array: Array) -> Array:
     view = array.viewed(array.extents, lambda *at: at)
+    view.writeable = False
     return view
 
 

@@ -108,7 +108,7 @@ def diag(v: Any, k: Any = 0) -> Array:
         return diagonal(array, offset)
     if array.ndim != 1:
         raise error_like(ValueError, "Input must be 1- or 2-d.")
-    size, (_, first_column) = array.extents[0] + abs(offset), _corner(offset)
+    size, (_, first_column) = array.extents[0] + scalar.apply("abs", offset), _corner(offset)
     return primitives.reindex(
         array,
         [size, size],
@@ -167,5 +167,5 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
     factors = primitives.elementwise(
         lambda first, factor: scalar.select(first, 1, factor), is_first, repeated
     )
-    powers = np.cumprod(factors, axis=1)
+    powers: Any = np.cumprod(factors, axis=1)
     return in_order(powers if increasing else powers[:, ::-1], None)
