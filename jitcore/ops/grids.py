@@ -95,7 +95,8 @@ def grid(maker: Any, key: Any) -> Any:
 
     def line(start: Any, stop: Any, step: Any, count: Index | None) -> Array:
         if count is None:
-            count = as_size(as_type(np.ceil(as_type((stop - start) / step, FLOAT64)), INT64))
+            steps = primitives.as_index(as_type(np.ceil(as_type((stop - start) / step, FLOAT64)), INT64))
+            count = index.maximum(steps, 0) if maker.sparse else as_size(steps)
         else:
             # A single point is `start` whatever the step.
             step = (stop - start) / (Array.of_index(index.maximum(count - 1, 1)) * 1.0)
