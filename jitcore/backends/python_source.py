@@ -14,7 +14,7 @@ from jitcore.backends.text import SourceWriter, bare
 from jitcore.errors import InternalError
 from jitcore.ir import index
 from jitcore.ir.buffer import Space
-from jitcore.ir.dtypes import BOOL, ELEMENT_TYPES, INDEX, DType
+from jitcore.ir.dtypes import BOOL, ELEMENT_TYPES, INDEX, INT64, DType
 from jitcore.ir.expr import TRUE, Affine, Apply, Const, Expr, Load, Var
 from jitcore.ir.loop import FAILURE_DETAILS, Kernel, LoopProgram
 from jitcore.ir.printer import Names, affine_text
@@ -25,10 +25,11 @@ _INFIX = {
     **{"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"},
     **{"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="},
 }
+_WRAPPING = {"add": "+", "subtract": "-", "negate": "-", "multiply": "*", "shift_left": "<<"}
 # Operations that NumPy has under another name. The rest of its own go by theirs.
 _NUMPY_NAMES = {
     **{name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")},
-    **{"pow": "power", "remainder": "fmod"},
+    **{"pow": "power"},
 }
 SPECIAL_FUNCTIONS = {"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma, "tgamma": math.gamma}
 
@@ -49,6 +50,12 @@ def _convert(value: Any, kind: type[np.generic]) -> Any:
     return np.asarray(value).astype(kind)[()]
 
 
+def truncated(dividend: Any, divisor: Any) -> Any:
+    """The quotient rounded to zero."""
+    quotient = dividend // divisor
+    return quotient + (quotient < 0 and quotient * divisor != dividend)
+
+
 def _reinterpret(value: Any, source: type[np.generic], kind: type[np.generic]) -> Any:
     return source(value).view(kind)
 
@@ -62,6 +69,7 @@ def interpreter_namespace() -> dict[str, Any]:
         "inf": math.inf,
         "nan": math.nan,
         "convert": _convert,
+        "truncated": truncated,
         "reinterpret": _reinterpret,
         **special,
         **types,
@@ -121,7 +129,19 @@ class PythonWriter(SourceWriter):
             return f"(not {first})" if operation == "not" else f"({first} {_INFIX[operation]} {last})"
         if operation in ("floordiv", "mod") and index.interval(node.operands[1])[0] < 1:
             last = f"max({bare(last)}, 1)"
-        if operation in _INFIX:
+        if dtype is INT64 and operation in _WRAPPING:
+            # Numba takes signed arithmetic never to overflow.
+            unsigned = [f"convert({bare(text)}, uint64)" for text in ["0", *operands][-2:]]
+            return f"convert({f' {_WRAPPING[operation]} '.join(unsigned)}, int64)"
+        if operation in ("quotient", "remainder"):
+            text = f"({first} {'//' if operation == 'quotient' else '%'} {last})"
+            if dtype.kind == "i":
+                text = (
+                    f"truncated({listed})"
+                    if operation == "quotient"
+                    else f"({first} - truncated({listed}) * {last})"
+                )
+        elif operation in _INFIX:
             text = f"({first} {_INFIX[operation]} {last})"
         elif operation in ("minimum", "maximum") and not dtype.is_float:
             text = f"{operation[:3]}({listed})"
@@ -130,7 +150,6 @@ class PythonWriter(SourceWriter):
                 "negate": f"({kind}(0) - {first})" if dtype.is_integer else f"(-{first})",
                 "not": f"(~{first})",
                 "multiply_add": f"({first} * {operands[len(operands) // 2]} + {last})",
-                "quotient": f"(({first} - {kind}(np.fmod({listed}))) // {last})",
                 **{name: f"{kind}({name}({listed}))" for name in SPECIAL_FUNCTIONS},
             }.get(operation, f"np.{_NUMPY_NAMES.get(operation, operation)}({listed})")
         # Numba widens narrow integers as it computes, so they are wrapped back each time.

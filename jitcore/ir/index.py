@@ -22,6 +22,7 @@ TYPICAL_SIZE = 1000
 _TYPICAL_DISTANCE = 24
 # How many bounds one proof may substitute in a row. Loop nests and clamped slices need about six.
 _PROOF_DEPTH = 10
+_TYPE_LIMITS = {(1 << bits) - less for bits in (31, 32, 48, 63) for less in (0, 1, 2)}
 _SERIAL = operator.attrgetter("serial")
 
 
@@ -431,7 +432,9 @@ def _bound_term(term: Expr, known: frozenset[Var] | set[Var], upper: bool) -> In
     for cases in _bounds_of(term, upper)[1]:
         bounds = [bound for case in cases if (bound := bound_over(case, known, upper)) is not None]
         # The limits of the type itself are true bounds, but say nothing.
-        if len(bounds) == len(cases) and not any(isinstance(b, int) and abs(b) >> 62 for b in bounds):
+        if len(bounds) == len(cases) and not any(
+            isinstance(b, int) and abs(b) in _TYPE_LIMITS for b in bounds
+        ):
             bound = weakest(bounds[0], bounds[-1])
             best = bound if best is None else strongest(best, bound)
     return best

@@ -13,16 +13,20 @@ from jitcore.ir.expr import Index, Var
 from jitcore.ir.loop import LoopProgram, Slot, buffers_in
 from jitcore.ir.statement import Allocate, Block, Statement, all_statements, map_statements
 
-# A bound above this many elements comes from the range of an integer type, not from the size of any array.
-_USELESS_BOUND = 1 << 31
+# A bound may overstate a size by this many elements; with more to spare, memory is allocated as needed.
+_WASTE = 1 << 22
 
 
 def bounded_size(buffer: Buffer, known: frozenset[Var]) -> Index | None:
     """The most elements that `buffer` can have, in terms of the `known` variables."""
     bound = index.bound_over(buffer.size, known)
-    if bound is None or (bound != buffer.size and index.typical(bound) >= _USELESS_BOUND):
-        return None
-    return index.plain(index.maximum(bound, 0))
+    return None if bound is None else index.plain(index.maximum(bound, 0))
+
+
+def close_bound(buffer: Buffer, known: frozenset[Var]) -> Index | None:
+    """`bounded_size`, if it is near enough to the truth to set that much memory aside in advance."""
+    bound = bounded_size(buffer, known)
+    return None if bound is None or index.typical(bound) > 4 * index.typical(buffer.size) + _WASTE else bound
 
 
 @dataclass
@@ -39,7 +43,7 @@ def plan_buffers(program: LoopProgram) -> LoopProgram:
     }
     slots: list[_Slot] = []
     for buffer, (start, end) in sorted(lives.items(), key=lambda item: item[1][0]):
-        count = bounded_size(buffer, program.signature.variables)
+        count = close_bound(buffer, program.signature.variables)
         if buffer.space is not Space.TEMPORARY or buffer in resized or count is None:
             continue
         size = index.plain(count * buffer.dtype.size)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
-from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr, loads_in, variables_of, walk
+from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr, loads_in, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, StageProgram
 from jitcore.ir.statement import Allocate, Block, For, Place, Statement, Store, While, all_statements
@@ -144,14 +144,17 @@ class _Plan:
             return True
         evaluations = 0
         for use in uses:
-            mentioned, repeats = variables_of(use.indices), 1
             loops = [loop for loop in use.site.loops if loop not in outside]
-            axes = [axis for loop in loops for axis in _axes_of(loop)]
+            positions = {axis.var for loop in loops for axis in _axes_of(loop)}
+            extents, repeats = [], 1
             for loop in loops:
                 repeats *= index.TYPICAL_SIZE if isinstance(loop, While) else 1
-            extents = [max(index.typical(extent), 1) for _, extent in axes]
-            for (var, _), extent in zip(axes, extents, strict=True):
-                repeats *= 1 if var in mentioned else extent
+                for var, extent in _axes_of(loop):
+                    extents.append(max(index.typical(extent), 1))
+                    moved = [item.variables & positions for item in use.indices if var in item.variables]
+                    # A user's loop that only shifts another position reads the same elements again.
+                    advances = {var} in moved if isinstance(loop, For) else bool(moved)
+                    repeats *= 1 if advances else extents[-1]
             # Overlapping windows and gathers mention every position, yet read elements many times.
             points = index.product(extents)
             assert isinstance(points, int)

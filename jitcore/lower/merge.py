@@ -12,9 +12,9 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
-from jitcore.ir import index
+from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, memory_order
-from jitcore.ir.expr import Expr, Index, Load, Var
+from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, loads_in
 from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction, make_stage, reduces_columns, work
 from jitcore.ir.statement import (
     Allocate,
@@ -22,10 +22,14 @@ from jitcore.ir.statement import (
     Block,
     Callback,
     Check,
+    If,
     Statement,
+    Store,
+    all_expressions,
     all_statements,
     contains,
     map_blocks,
+    map_statements,
     relocate,
 )
 from jitcore.lower import dependence
@@ -43,7 +47,7 @@ def merge_stages(program: StageProgram, parallelism: int) -> StageProgram:
     users = collections.Counter(
         place for statement in all_statements(body) for place in _own_buffers(statement)
     )
-    return StageProgram(program.signature, _contract_block(body, users))
+    return StageProgram(program.signature, map_statements(_contract_block(body, users), _forward_stores))
 
 
 def _merge_block(block: Block, parallelism: int) -> Block:
@@ -200,3 +204,32 @@ def _assigned_first(stage: Stage, var: Var) -> bool:
     return (
         isinstance(first, Assign) and var not in first.reads and not any(var in item.writes for item in inner)
     )
+
+
+def _forward_stores(stage: Statement) -> Block:
+    """Within one point of a stage, what was just stored is read from a variable instead of from memory."""
+    if not isinstance(stage, Stage) or not stage.is_innermost or contains(stage.body, If):
+        return (stage,)
+    stored: dict[Expr, Var] = {}
+    body: list[Statement] = []
+
+    def forward(expr: Index) -> Expr:
+        return scalar.Rewriter(lambda node: stored.get(node, node), lambda node: bool(node.buffers))(expr)
+
+    for position, original in enumerate(stage.body):
+        statement = original.map(forward, tuple)
+        stored = {
+            load: var
+            for load, var in stored.items()
+            if statement.writes.isdisjoint(load.buffers | load.variables)
+        }
+        if isinstance(statement, Store) and statement.guard is TRUE:
+            element = Load(statement.buffer, statement.indices)
+            later = loads_in([*all_expressions(stage.body[position + 1 :]), *stage.reduced_values])
+            if element in later and not any(item.buffers for item in statement.indices):
+                stored[element] = Var(statement.buffer.name, element.dtype)
+                body.append(Assign.one(stored[element], statement.value))
+                statement = replace(statement, value=stored[element])
+        body.append(statement)
+    result = replace(stage, body=()).map(forward, tuple)
+    return (replace(result, body=tuple(body)),)

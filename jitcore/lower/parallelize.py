@@ -21,7 +21,7 @@ from jitcore.ir.statement import (
     writes_of,
 )
 from jitcore.lower import dependence
-from jitcore.lower.buffers import bounded_size
+from jitcore.lower.buffers import close_bound
 
 
 def parallelize_loops(program: StageProgram, parallelism: int) -> StageProgram:
@@ -56,7 +56,7 @@ def _is_parallel(loop: For, defined: frozenset[Place], known: frozenset[Var], pa
     if contains(loop.body, Callback) or not defined.isdisjoint(writes_of(loop.body)):
         return False
     allocations = [item for item in all_statements(loop.body) if isinstance(item, Allocate)]
-    if any(item.resize or bounded_size(item.buffer, known) is None for item in allocations):
+    if any(item.resize or close_bound(item.buffer, known) is None for item in allocations):
         return False
     # Better left to the stages inside, when they have the schedule or the parallelism that this lacks.
     iterations = index.typical(loop.axis.extent)

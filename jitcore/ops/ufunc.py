@@ -166,6 +166,15 @@ class Ufunc:
         if types[count].kind == "b" and types[0].is_integer and int in map(weak_type, inputs):
             inputs, types = _exact_comparison(inputs, types)
         operands = [as_type(item, dtype) for item, dtype in zip(inputs, types, strict=False)]
+        if isinstance(outs[0], Array) and not all(
+            isinstance(n, int) for item in operands for n in item.extents
+        ):
+            # Fitting each operand to the target, rather than their broadcast, keeps `a += b` in place.
+            shape = outs[0].extents
+            operands = [
+                primitives.fitted(item, shape[-item.ndim :]) if 0 < item.ndim <= len(shape) else item
+                for item in operands
+            ]
         if self.validate:
             self.validate(*operands, where=where)
         results = self.operator.record(lambda *arrays: self.over_arrays(arrays, types[count:]), operands, {})

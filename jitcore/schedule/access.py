@@ -43,5 +43,7 @@ def pattern(statement: Statement, position: Var) -> Pattern:
             is_adjacent = (
                 parts is not None and -1 <= index.interval(parts[0])[0] <= index.interval(parts[0])[1] <= 1
             )
+            # The two parts of a complex number lie side by side, and are moved together.
+            is_adjacent |= parts is not None and parts[0] == 2
             adjacent, scattered = adjacent + is_adjacent, scattered + (not is_adjacent)
     return Pattern(adjacent, scattered)

@@ -28,7 +28,7 @@ from jitcore.ir.statement import (
     map_blocks,
     writes_of,
 )
-from jitcore.lower.buffers import bounded_size
+from jitcore.lower.buffers import close_bound
 from jitcore.lower.dependence import conflict
 
 
@@ -44,7 +44,7 @@ def partition(program: StageProgram, is_small: Callable[[Statement], bool]) -> P
     def fits(statement: Statement) -> bool:
         allocations = [item for item in all_statements([statement]) if isinstance(item, Allocate)]
         planned = all(
-            not item.resize and bounded_size(item.buffer, program.signature.variables) is not None
+            not item.resize and close_bound(item.buffer, program.signature.variables) is not None
             for item in allocations
         )
         return planned and not contains([statement], Callback) and is_small(statement)

@@ -101,7 +101,7 @@ def slice_stage(stage: Stage, pieces: Index, granule: int = 1) -> tuple[Axis, St
     length = index.plain(
         index.maximum(index.ceil_divide(index.ceil_divide(extent, wanted), granule), 1) * granule
     )
-    counts = [*stage.extents[:cut], index.ceil_divide(extent, length)]
+    counts = [*stage.extents[:cut], index.minimum(index.ceil_divide(extent, length), wanted)]
     piece = Axis.over(index.product(counts), "task")
     *outer, number = index.unravel(piece.var, counts)
     part = Axis.over(index.minimum(length, extent - number * length), stage.positions[cut].name)

@@ -219,6 +219,11 @@ class Array:
             return library.call(member, (self,), {})
         return lambda *arguments, **keywords: library.call(member, (self, *arguments), keywords)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("real", "imag", "flat", "dtype", "strides"):
+            raise UnsupportedError(f"the attribute {name} of an array is set")
+        object.__setattr__(self, name, value)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         return current().library.call(
             ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords

@@ -129,6 +129,9 @@ def as_index(item: Any) -> Index:
 def symbol(item: Array, lower: Index | None = None, upper: Index | None = None, name: str = "n") -> Var:
     """A new symbol for an integer scalar. The caller vouches for the inclusive bounds."""
     var = Var(item.storage.value.name or name, INDEX, lower, upper)
+    if (known := item.known) is not None:
+        example = scalar.substitution({other: index.typical(other) for other in known.variables})(known)
+        var.facts.update({"typical": int(example.value)} if isinstance(example, Const) else {})
     current().emit(graph.Symbol, [item.read()], [], var=var)
     return var
 

@@ -54,8 +54,12 @@ class FunctionWriter(MemoryWriter):
         return "\n".join([f"define {header} #0 {{", "entry:", *self._stack, *self.lines, "}"])
 
     def block(self, block: Block) -> None:
-        for statement in block:
-            self.statement(statement)
+        position = 0
+        while position < len(block):
+            woven = self.store_interleaved(block[position : position + 4])
+            if not woven:
+                self.statement(block[position])
+            position += woven or 1
             self.forget()
 
     def statement(self, statement: Statement) -> None:

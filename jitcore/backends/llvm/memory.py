@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from jitcore.backends.llvm.values import ValueWriter, mangled, type_of
+import functools
+from collections.abc import Sequence
+
+from jitcore.backends.llvm.values import ValueWriter, lane_numbers, mangled, type_of
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.dtypes import BOOL, INDEX, UINT8, DType
 from jitcore.ir.expr import TRUE, Const, Expr, Index, Lane, Load, as_expr, is_apply
-from jitcore.ir.statement import Store
+from jitcore.ir.statement import Statement, Store
 
 # Up to this stride, one wide load and a shuffle beat a load for each lane.
 _SHUFFLED_STRIDE = 4
@@ -69,9 +72,17 @@ class MemoryWriter(ValueWriter):
             pointers = self._addresses(buffer, offset, lanes)
             return masked(f"llvm.masked.gather.{mangled(dtype, lanes)}.v{lanes}p0", pointers)
 
+        def lane_by_lane(step: Index) -> str:
+            result = "zeroinitializer"
+            for lane in range(lanes if count is None else count):
+                value = self._load(buffer, as_expr(start + lane * step), guard if count is None else TRUE, 1)
+                result = self.emit(f"insertelement {kind} {result}, {element} {value}, i32 {lane}")
+            return result
+
         if isinstance(stride, Expr):
-            adjacent = lambda: self._load(buffer, start + Lane(lanes), guard, lanes)  # noqa: E731
-            return self.either(self.value(index.equal(stride, 1)), kind, adjacent, gather)
+            adjacent = functools.partial(self._load, buffer, start + Lane(lanes), guard, lanes)
+            apart = gather if count is None else functools.partial(lane_by_lane, stride)
+            return self.either(self.value(index.equal(stride, 1)), kind, adjacent, apart)
         if stride is None or stride == 0 or (count is None and guard.lanes > 1):
             return (
                 masked(f"llvm.masked.load.{mangled(dtype, lanes)}.p0", ("ptr", self.address(buffer, start)))
@@ -85,15 +96,45 @@ class MemoryWriter(ValueWriter):
             lowest, length = min(stride, 0) * (active - 1), abs(stride) * (active - 1) + 1
             chosen = [lane * stride - lowest if lane < active else length for lane in range(lanes)]
             return self.shuffle(block(start + lowest, length), element, length, chosen)
-        result = "zeroinitializer"
-        for lane in range(active):
-            value = self._load(buffer, as_expr(start + lane * stride), guard if count is None else TRUE, 1)
-            result = self.emit(f"insertelement {kind} {result}, {element} {value}, i32 {lane}")
-        return result
+        return lane_by_lane(stride)
 
     def _addresses(self, buffer: Buffer, offset: Expr, lanes: int) -> tuple[str, str]:
         pointers = self.address(buffer, offset)
         return f"<{lanes} x ptr>", pointers if offset.lanes > 1 else self.splat(pointers, "ptr", lanes)
+
+    def store_interleaved(self, statements: Sequence[Statement]) -> int:
+        """Writes as one vector the leading stores that fill the gaps in each other, like the parts of a
+        complex number. Returns how many there were, or zero."""
+        first = statements[0]
+        if (
+            not isinstance(first, Store)
+            or first.buffer.dtype is BOOL
+            or (lanes := first.indices[0].lanes) == 1
+        ):
+            return 0
+        stride, start = index.linear_in(first.indices[0], Lane(lanes)) or (0, 0)
+        if not isinstance(stride, int) or not 2 <= stride <= min(_SHUFFLED_STRIDE, len(statements)):
+            return 0
+        stores = [
+            store
+            for part, store in enumerate(statements[:stride])
+            if isinstance(store, Store) and (store.buffer, store.guard) == (first.buffer, TRUE)
+            if store.indices[0] is first.indices[0] + part and first.buffer not in store.value.buffers
+        ]
+        if len(stores) < stride:
+            return 0
+        element, length, woven = type_of(first.buffer.dtype), stride * lanes, "poison"
+        kind = f"<{length} x {element}>"
+        for part, store in enumerate(stores):
+            spread = self.shuffle(
+                self.value(store.value, lanes), element, lanes, [n // stride for n in range(length)]
+            )
+            chosen = lane_numbers([n + length * (n % stride == part) for n in range(length)])
+            woven = self.emit(f"shufflevector {kind} {woven}, {kind} {spread}, <{length} x i32> {chosen}")
+        self.do(
+            f"store {kind} {woven}, ptr {self.address(first.buffer, start)}, align {first.buffer.dtype.size}"
+        )
+        return stride
 
     def store(self, store: Store) -> None:
         lanes = max(expr.lanes for expr in store.expressions)
@@ -133,7 +174,7 @@ class MemoryWriter(ValueWriter):
             )
 
         if isinstance(stride, Expr):
-            adjacent = lambda: self._store(buffer, start + Lane(lanes), value, guard, lanes)  # noqa: E731
+            adjacent = functools.partial(self._store, buffer, start + Lane(lanes), value, guard, lanes)
             return self.either(self.value(index.equal(stride, 1)), "void", adjacent, scatter)
         if stride is None or count is None:
             return (

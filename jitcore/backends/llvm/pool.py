@@ -223,7 +223,7 @@ wait:
 pause:
   {pause}
   %spins_after = add i64 %spins, 1
-  %patient = icmp ult i64 %spins, {10 * spins}
+  %patient = icmp ult i64 %spins, {2 * spins}
   br i1 %patient, label %wait, label %doze
 doze:
   ; The worker that is waited for may need this very core.

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from jitcore.backends.base import Backend
 from jitcore.backends.numba.interpreter import InterpreterBackend
-from jitcore.backends.python_source import SPECIAL_FUNCTIONS
+from jitcore.backends.python_source import SPECIAL_FUNCTIONS, truncated
 from jitcore.ir.loop import Kernel
 from jitcore.ir.statement import writes_of
 
@@ -31,6 +31,7 @@ def _reinterpret(context: Any, value: Any, source: Any, kind: Any) -> Any:
 
 _COMPILED_NAMES = {
     "convert": intrinsic(_convert),
+    "truncated": numba.njit(truncated, error_model="numpy"),
     "reinterpret": intrinsic(_reinterpret),
     **SPECIAL_FUNCTIONS,
 }

@@ -31,6 +31,7 @@ _NARROW_LIMIT = 1 << 30
 _PRIVATE_BYTES = 1 << 10
 # With scratch memory for each group, only this many groups per compute unit run, and they share the work.
 _RESIDENT_GROUPS = 8
+_SCRATCH_BYTES = 1 << 30
 
 
 class Frame:
@@ -75,7 +76,8 @@ class Frame:
             and sum(map(index.typical, sizes)) * 8 <= _PRIVATE_BYTES
         ):
             return self.actual(groups), first
-        count = self.target.compute_units * _RESIDENT_GROUPS
+        each = 8 * sum(map(index.typical, sizes)) * (self.size if self.family == "pointwise" else 1)
+        count = max(min(self.target.compute_units * _RESIDENT_GROUPS, _SCRATCH_BYTES // max(each, 1)), 1)
         launched = self.parameter("GROUPS", count)
 
         def turn(number: Index) -> Block:

@@ -7,7 +7,7 @@ import math
 from decimal import Decimal
 
 from jitcore.ir import scalar
-from jitcore.ir.dtypes import FLOAT32
+from jitcore.ir.dtypes import FLOAT32, DType
 from jitcore.ir.expr import Expr
 from jitcore.schedule.vecmath.tools import (
     LN2,
@@ -29,9 +29,13 @@ def _exp_tail(r: Decimal) -> Decimal:
     return series(r, lambda n: math.factorial(n + 2))
 
 
+def _growth_terms(dtype: DType) -> list[float]:
+    return fit(_exp_tail, -0.347, 0.347, 4 if dtype is FLOAT32 else 9)
+
+
 def _growth(r: Expr) -> Expr:
     """`exp(r) - 1`, where `|r|` is at most half of ln 2."""
-    return fma(r * r, polynomial(r, fit(_exp_tail, -0.347, 0.347, 4 if r.dtype is FLOAT32 else 9)), r)
+    return fma(r * r, polynomial(r, _growth_terms(r.dtype)), r)
 
 
 def _reduce(x: Expr, offset: int) -> tuple[Expr, Expr]:
@@ -91,12 +95,18 @@ def cosh(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
-    mantissa = mantissa_of(x.dtype)
-    magnitude = at_most(abs(x), (mantissa + 4) * math.log(2) / 2)
-    bits, p = _reduce(magnitude + magnitude, bias_of(x.dtype))
-    scale = scalar.bitcast(bits << mantissa, x.dtype)
-    grown = fma(scale, p, scale - 1)  # exp(2 |x|) - 1, accurate near zero
-    return scalar.apply("copysign", grown / (grown + 2), x)
+    """`(exp(2 |x|) - 1) / (exp(2 |x|) + 1)`, with the doubling folded into the constants."""
+    dtype, mantissa = x.dtype, mantissa_of(x.dtype)
+    sign = bits_of(x) & 1 << dtype.bits - 1
+    magnitude = at_most(scalar.bitcast(bits_of(x) ^ sign, dtype), (mantissa + 4) * math.log(2) / 2)
+    shifter = 2.0**mantissa + bias_of(dtype)
+    shifted = fma(magnitude, 2 / math.log(2), shifter)
+    # One step of reduction is enough: its error grows with the exponent, but matters less twice as fast.
+    r = fma(shifted - shifter, -math.log(2) / 2, magnitude)
+    terms = [term * 2 ** (power + 1) for power, term in enumerate(_growth_terms(dtype))]
+    scale = scalar.bitcast(bits_of(shifted) << mantissa, dtype)
+    half_grown = fma(scale, fma(r * r, polynomial(r, terms), r), fma(scale, 0.5, -0.5))
+    return scalar.bitcast(bits_of(half_grown / (half_grown + 1)) | sign, dtype)
 
 
 def _erf_tail(square: Decimal) -> Decimal:
