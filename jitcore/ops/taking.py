@@ -168,7 +168,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 
 class FlatAccess:
-    """`array.flat` as something to subscript. Reading copies, and writing repeats its values as `put` does."""
+    """`array.flat` as something to subscript. Reading copies; writing repeats its values as `put` does."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
