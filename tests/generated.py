@@ -41,7 +41,9 @@ class Generator:
     def position(self, extent):
         usable = [name for name, bound in self.indices.items() if bound <= extent]
         if usable and self.random.random() < 0.8:
-            return self.random.choice(["{0}", "{0}", "{0} - 1", "-1 - {0}"]).format(self.random.choice(usable))
+            return self.random.choice(["{0}", "{0}", "{0} - 1", "-1 - {0}"]).format(
+                self.random.choice(usable)
+            )
         return str(self.random.randrange(-extent, extent))
 
     def span(self, length, extent):

@@ -22,8 +22,8 @@ from jitcore.lower import dependence
 
 # Operations per element that are cheaper to repeat than to store and load again.
 _RECOMPUTE_LIMIT = 8
-# Chains are cut at this many stages, which bounds the size of a kernel and the depth of recursion.
-_MAX_CHAIN = 100
+# Chains are cut at this many operations, since compilers take more than linear time over one long block.
+_MAX_CHAIN = 200
 _MAX_USES = 32
 
 
@@ -120,6 +120,7 @@ class _Plan:
         loads = loads_in([store.value])
         if uses and not self._pays(store, uses, outside):
             return False
+        cost = max(scalar.cost([store.value]) - len(loads), 2)
         moved = [(use, self._place(store, use.indices)) for use in uses]
         if not all(
             self._is_safe(store, use, [place(load) for load in loads], outside) for use, place in moved
@@ -127,7 +128,9 @@ class _Plan:
             return False
         for use, place in moved:
             for load in loads:
-                self.uses[load.buffer][_Use(use.site, tuple(map(place, load.indices)), use.chain + 1)] = None
+                self.uses[load.buffer][_Use(use.site, tuple(map(place, load.indices)), use.chain + cost)] = (
+                    None
+                )
         self.inlined[store.buffer] = store
         return True
 

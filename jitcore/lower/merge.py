@@ -34,9 +34,9 @@ from jitcore.ir.statement import (
 )
 from jitcore.lower import dependence
 
-# How far back a stage looks for a partner, and how large a merged body may grow.
+# How far back a stage looks for a partner, and how many operations a merged body may have.
 _WINDOW = 40
-_MAX_STATEMENTS = 200
+_MAX_COST = 1000
 # Below this many operations, nothing is lost by running on one thread or work-group.
 _SMALL_WORK = 1 << 15
 
@@ -91,7 +91,7 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
     shared = {place for place in (first.reads | first.writes) & second.reads if isinstance(place, Buffer)}
     pairs = zip(first.extents, second.extents, strict=False)
     depth = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    if not shared or len(first.body) + len(second.body) > _MAX_STATEMENTS:
+    if not shared or not depth or scalar.cost(all_expressions([first, second])) > _MAX_COST:
         return None
     if first.reduction and not second.reads.isdisjoint(first.reduction.results):
         return None

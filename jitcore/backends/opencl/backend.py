@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,7 +99,9 @@ class OpenCLBackend(Backend):
 
     def _build_now(self, source: str, options: tuple[str, ...]) -> Any:
         try:
-            return cl.Program(self.context, source).build(list(options), cache_dir=False)
+            # Some drivers log remarks on every build, which users can do nothing about.
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                return cl.Program(self.context, source).build(list(options), cache_dir=False)
         except cl.Error as error:
             raise BackendError(f"{self.description} could not build a kernel: {error}") from None
 

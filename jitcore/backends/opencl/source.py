@@ -271,9 +271,12 @@ class _KernelWriter(SourceWriter):
 
     def function(self) -> None:
         kernel, written = self.kernel, writes_of(self.kernel.body)
+        # `restrict` would let the compiler keep in a register what another item changes across a barrier.
+        exchanged = written if contains(kernel.body, Barrier) else frozenset()
         parameters = [
-            f"__global {'' if b in written else 'const '}{self.type(b.dtype, stored=True)} *restrict {self.names(b)}"
-            for b in kernel.buffers
+            f"__global {'const ' * (buffer not in written)}{self.type(buffer.dtype, stored=True)} "
+            f"*{'restrict ' * (buffer not in exchanged)}{self.names(buffer)}"
+            for buffer in kernel.buffers
         ]
         parameters += [
             f"const {'INDEX_TYPE' if var.dtype is INDEX else self.type(var.dtype, stored=True)} {self.names(var)}"

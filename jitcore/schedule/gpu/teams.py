@@ -101,7 +101,32 @@ def team_kernel(frame: Frame) -> tuple[Index, Block]:
         locate = (Assign(names, tuple(map(as_expr, index.unravel(number, extents)))),) if names else ()
         return (*locate, *substitute(body, dict(zip(stage.positions, names, strict=True))))
 
-    return frame.each_group(index.product(extents), group)
+    groups, code = frame.each_group(index.product(extents), group)
+    return groups, _without_repeats(map_statements(code, _fenced))
+
+
+def _fenced(statement: Statement) -> Block:
+    """Surrounds a branch or loop that has barriers with more of them.
+
+    Drivers for CPUs turn the code between barriers into loops over the items, and PoCL gets that wrong
+    where one stretch can end at either of two barriers.
+    """
+    if isinstance(statement, Attempt) or not any(
+        contains(block, Barrier, Attempt) for block in statement.blocks
+    ):
+        return (statement,)
+    fence = Barrier(frozenset([Space.GROUP]))
+    return fence, map_blocks(statement, lambda block: (fence, *block, fence)), fence
+
+
+def _without_repeats(block: Block) -> Block:
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, Barrier) and result and isinstance(previous := result[-1], Barrier):
+            result[-1] = Barrier(previous.spaces | statement.spaces)
+        else:
+            result.append(map_blocks(statement, _without_repeats))
+    return tuple(result)
 
 
 class _Team:
