@@ -18,6 +18,9 @@ class Operator:
 
     `builtin` names the Circle operator that it is saved as and loaded from, and `options_table` the table
     whose fields its options are. Without them it is saved as whatever its definition uses.
+
+    `state` lists the positions of the operands that a runtime updates in place. The definition stays pure:
+    it returns their next values, in that order, after its other results.
     """
 
     # Runs an operator that is called outside any trace. The package sets it, since that takes the compiler.
@@ -29,11 +32,12 @@ class Operator:
         name: str | None = None,
         builtin: str | None = None,
         options_table: str | None = None,
+        state: tuple[int, ...] = (),
     ) -> None:
         functools.update_wrapper(self, definition)
         self.definition = definition
         self.name = name or definition.__name__
-        self.builtin, self.options_table = builtin, options_table
+        self.builtin, self.options_table, self.state = builtin, options_table, state
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -100,7 +104,7 @@ def _frozen(array: Array) -> Array:
 def op(definition: Callable[..., Any], /) -> Operator: ...
 @overload
 def op(
-    *, builtin: str | None = None, options_table: str | None = None
+    *, builtin: str | None = None, options_table: str | None = None, state: tuple[int, ...] = ()
 ) -> Callable[[Callable[..., Any]], Operator]: ...
 def op(
     definition: Callable[..., Any] | None = None,
@@ -108,7 +112,8 @@ def op(
     *,
     builtin: str | None = None,
     options_table: str | None = None,
+    state: tuple[int, ...] = (),
 ) -> Any:
     """Makes an `Operator` of array code."""
-    make = functools.partial(Operator, builtin=builtin, options_table=options_table)
+    make = functools.partial(Operator, builtin=builtin, options_table=options_table, state=state)
     return make if definition is None else make(definition)
