@@ -18,6 +18,7 @@ class Operator:
 
     `builtin` names the Circle operator that it is saved as and loaded from, and `options_table` the table
     whose fields its options are. Without them it is saved as whatever its definition uses.
+    `custom` has it saved whole instead, as a CUSTOM operator of that name with its options as a flexbuffer.
 
     `state` lists the positions of the operands that a runtime updates in place. The definition stays pure:
     it returns their next values, in that order, after its other results.
@@ -33,11 +34,13 @@ class Operator:
         builtin: str | None = None,
         options_table: str | None = None,
         state: tuple[int, ...] = (),
+        custom: str | None = None,
     ) -> None:
         functools.update_wrapper(self, definition)
         self.definition = definition
         self.name = name or definition.__name__
         self.builtin, self.options_table, self.state = builtin, options_table, state
+        self.custom = custom
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -104,7 +107,11 @@ def _frozen(array: Array) -> Array:
 def op(definition: Callable[..., Any], /) -> Operator: ...
 @overload
 def op(
-    *, builtin: str | None = None, options_table: str | None = None, state: tuple[int, ...] = ()
+    *,
+    builtin: str | None = None,
+    options_table: str | None = None,
+    state: tuple[int, ...] = (),
+    custom: str | None = None,
 ) -> Callable[[Callable[..., Any]], Operator]: ...
 def op(
     definition: Callable[..., Any] | None = None,
@@ -113,7 +120,10 @@ def op(
     builtin: str | None = None,
     options_table: str | None = None,
     state: tuple[int, ...] = (),
+    custom: str | None = None,
 ) -> Any:
     """Makes an `Operator` of array code."""
-    make = functools.partial(Operator, builtin=builtin, options_table=options_table, state=state)
+    make = functools.partial(
+        Operator, builtin=builtin, options_table=options_table, state=state, custom=custom
+    )
     return make if definition is None else make(definition)
