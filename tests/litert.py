@@ -7,10 +7,11 @@ import multiprocessing
 import numpy as np
 
 
-def _invoke(content, inputs):
+def _invoke(content, inputs, optimized):
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if optimized else OpResolverType.BUILTIN_REF
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)
@@ -26,9 +27,9 @@ def _child():
     return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def run_litert(path, *inputs):
+def run_litert(path, *inputs, optimized=False):
     try:
-        return _child().submit(_invoke, path.read_bytes(), inputs).result(timeout=120)
+        return _child().submit(_invoke, path.read_bytes(), inputs, optimized).result(timeout=120)
     except concurrent.futures.BrokenExecutor:
         _child.cache_clear()
         raise
