@@ -94,6 +94,8 @@ def array(
     element_type = dtype_of(_discovered_type(object) if dtype is None else dtype)
     if isinstance(object, Array):
         reusable = FALSE if copy else TRUE if letter == "A" else _has_layout(object, letter)
+        # NumPy takes "A" for "K" when it casts.
+        letter = "K" if letter == "A" and object.element_type is not element_type else letter
         result = _converted(object, element_type, letter, reusable)
     else:
         result = _gathered(object, element_type)

@@ -14,6 +14,7 @@ def test_copies_and_their_order(x, quick_backend):
         return [
             np.array(x),
             np.array(x, order="C"),
+            np.array(x, order="A"),
             np.array(x, "f4", order="A"),
             np.array(x, copy=None, ndmin=4),
             np.asarray(x),
@@ -62,8 +63,8 @@ def test_sequences_and_scalars(quick_backend):
             s.copy(),
             np.copy(s),
             np.array(s).astype("f8"),
-            x + [1, 2, 3],
-            x * (s, n, 1j),  # noqa: RUF005
+            x - [1, 2, 3],
+            x * (s, n, 1j),
         ]
 
     check_table(table, [noise(3, dtype="f4"), np.float32(1.5), 3], backend=quick_backend)
