@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import threading
 import traceback
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
 from jitcore import pipeline
 from jitcore.backends import registry
-from jitcore.backends.base import Backend, DeviceArray
+from jitcore.backends.base import Backend, DeviceArray, Executable
 from jitcore.errors import (
     BackendError,
     FallbackWarning,
+    ForkedError,
     InternalError,
     JitcoreError,
     Position,
@@ -28,12 +30,13 @@ from jitcore.errors import (
     user_position,
 )
 from jitcore.explain import Explanation
-from jitcore.frontend.capture import Capture, Tracer
+from jitcore.frontend.capture import Capture, Tracer, is_certain
 from jitcore.frontend.dispatch import MISS, Dispatcher, make_dispatcher
 from jitcore.frontend.inputs import History
 from jitcore.ir import graph
 from jitcore.ir.dtypes import dtype_of
 from jitcore.tracing.builder import is_tracing
+from jitcore.tracing.control import as_unsupported
 from jitcore.tracing.operator import Operator
 
 Parameters = ParamSpec("Parameters")
@@ -42,12 +45,12 @@ Result = TypeVar("Result")
 # Beyond this many, the specialization that went unused the longest is dropped.
 MAX_SPECIALIZATIONS = 64
 # Expressions are interned in one table, so one thread compiles at a time.
-_compiling = threading.RLock()
+compiling = threading.RLock()
 
 
 def _forget_lock() -> None:
-    global _compiling
-    _compiling = threading.RLock()
+    global compiling
+    compiling = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -92,7 +95,7 @@ class Jitted(Generic[Parameters, Result]):
 
     def trace(self, /, *arguments: Any, **keywords: Any) -> graph.Graph:
         """The graph for these arguments, with captured arrays as constants. Nothing is run."""
-        with _compiling:
+        with compiling:
             capture = Tracer(self.traced_function, History(), DeviceArray, standalone=True).capture(
                 arguments, keywords
             )
@@ -102,11 +105,11 @@ class Jitted(Generic[Parameters, Result]):
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
         """What a call with these arguments compiles to. Nothing is run."""
-        with _compiling:
+        with compiling:
             capture = self._capture(arguments, keywords)
             if capture.graph is None:
                 return Explanation(self._name, fallbacks=(str(_located(capture.error)),))
-            backend, reason = _choose_backend(self._backend, capture)
+            backend, reason = choose_backend(self._backend, _examples(capture))
             program = pipeline.lower(capture.graph, backend.target)
             return Explanation.of(capture.graph, backend, reason, program, backend.compile(program))
 
@@ -125,7 +128,7 @@ class Jitted(Generic[Parameters, Result]):
                     self._promote(dispatcher)
                     return result
                 tried.add(dispatcher)
-            with _compiling:
+            with compiling:
                 # Another thread may have compiled this very call in the meantime.
                 if tried.issuperset(self._dispatchers):
                     dispatcher = self._specialize(arguments, keywords)
@@ -143,40 +146,60 @@ class Jitted(Generic[Parameters, Result]):
         """Raises what eager Python would have. An error left in the capture is a reason to fall back."""
         capture = Tracer(self.traced_function, self._history, DeviceArray).capture(arguments, keywords)
         error = capture.error
-        if error is not None:
-            is_certain = is_raised_by_user(error) or (
-                isinstance(error, JitcoreError) and not isinstance(error, UnsupportedError)
-            )
-            if self._strict or is_certain:
-                raise _located(error) from None
+        if error is None:
+            return capture
+        # Running eagerly repeats what comes before an error, and gives the user's own its true message.
+        is_on_host = not any(isinstance(item, DeviceArray) for item in _examples(capture))
+        is_replayed = is_on_host and (is_raised_by_user(error) or (capture.had_effects and not self._strict))
+        if (self._strict or is_certain(error)) and not is_replayed:
+            raise _located(error) from None
         return capture
 
     def _specialize(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Dispatcher:
         self._traces += 1
         capture = self._capture(arguments, keywords)
         if capture.graph is None:
-            return make_dispatcher(capture, functools.partial(self._run_eagerly, capture.error))
+            # Only text is kept, since the error's traceback would keep the arguments alive.
+            assert capture.error is not None
+            error = (
+                capture.error
+                if isinstance(capture.error, UnsupportedError)
+                else as_unsupported(capture.error)
+            )
+            run = functools.partial(self._run_eagerly, str(error), user_position(error.__traceback__))
+            return make_dispatcher(capture, run)
         for node in graph.all_nodes(capture.graph.nodes):
             if isinstance(node, graph.Callback) and node.fallback:
                 reason = f"{node.description} cannot be compiled"
                 if self._strict:
                     raise UnsupportedError(node.position.describe(reason))
                 self._warn(f"{reason}, so it is called from the compiled code", node.position)
-        backend, _ = _choose_backend(self._backend, capture)
-        executable = backend.compile(pipeline.lower(capture.graph, backend.target))
+        executable = self._compile(capture.graph, _examples(capture))
         self._compiles += 1
         return make_dispatcher(capture, executable.run, executable.checks_arguments)
 
-    def _run_eagerly(self, error: Exception, /, *arguments: Any, **keywords: Any) -> Any:
+    def _compile(self, whole: graph.Graph, examples: Sequence[Any]) -> Executable:
+        is_on_host = not any(isinstance(item, DeviceArray) for item in examples)
+        try:
+            backend, _ = choose_backend(self._backend, examples)
+            executable = backend.compile(pipeline.lower(whole, backend.target))
+        except ForkedError as error:
+            if not is_on_host:
+                raise
+            self._warn(f"{error}, so {self._name} runs on the CPU", user_position())
+            backend, _ = registry.automatic_backend()
+            return backend.compile(pipeline.lower(whole, backend.target))
+        if backend.shares_memory or not is_on_host:
+            return executable
+        return dataclasses.replace(executable, run=functools.partial(_run_unless_forked, executable.run))
+
+    def _run_eagerly(self, cause: str, position: Position, /, *arguments: Any, **keywords: Any) -> Any:
         function: Callable[..., Any] = self.traced_function
         result = function(*arguments, **keywords)
         # Only now is it clear that the error came from tracing, and was not the function's own.
-        cause = (
-            str(error)
-            if isinstance(error, UnsupportedError)
-            else f"tracing met {type(error).__name__}: {error}"
-        )
-        self._warn(f"{cause}, so {self._name} runs in NumPy", user_position(error.__traceback__))
+        if self._strict:
+            raise UnsupportedError(position.describe(cause))
+        self._warn(f"{cause}, so {self._name} runs in NumPy", position)
         return result
 
     def _warn(self, reason: str, position: Position) -> None:
@@ -199,15 +222,26 @@ def _located(error: Exception | None) -> Exception:
     return error.with_traceback(trace)
 
 
-def _choose_backend(name: str | None, capture: Capture) -> tuple[Backend, str]:
+def _run_unless_forked(run: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return run(*arguments)
+    except ForkedError:
+        return NotImplemented  # a miss, so the child compiles for itself
+
+
+def _examples(capture: Capture) -> list[Any]:
+    return [item.example for item in capture.world.inputs.items]
+
+
+def choose_backend(name: str | None, arguments: Sequence[Any]) -> tuple[Backend, str]:
+    """Where a program with these arguments runs, and why."""
     requested = registry.requested_backend(name)
-    homes = {
-        item.example.backend for item in capture.world.inputs.items if isinstance(item.example, DeviceArray)
-    }
+    homes = {item.backend for item in arguments if isinstance(item, DeviceArray)}
     if homes and (len(homes) > 1 or (requested and requested[0] not in homes)):
         wanted = f"the {requested[0].name} backend" if requested else "one call"
+        places = " and ".join(home.name for home in homes)
         raise BackendError(
-            f"{wanted} cannot use arrays that live on {' and '.join(home.name for home in homes)}; read them back with np.asarray"
+            f"{wanted} cannot use arrays that live on {places}; read them back with np.asarray"
         )
     if homes:
         return requested or (homes.pop(), "the arguments are on its device")

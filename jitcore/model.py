@@ -13,11 +13,9 @@ import numpy as np
 
 from jitcore import api, pipeline
 from jitcore.backends import registry
-from jitcore.backends.base import Backend, DeviceArray, Executable
+from jitcore.backends.base import DeviceArray, Executable
 from jitcore.errors import ModelError, error_like
 from jitcore.explain import Explanation
-from jitcore.frontend.capture import Tracer
-from jitcore.frontend.inputs import History
 from jitcore.ir.graph import Graph
 from jitcore.serialize import exporter, importer, reader, schema, writer
 from jitcore.serialize.subgraph import Subgraph, Tensor
@@ -70,8 +68,8 @@ class Model:
         """What a call with these inputs compiles to; with none, a call with the shapes in the file."""
         examples = inputs or [np.zeros(item.shape, item.dtype) for item in self.inputs]
         arrays = self._checked(examples)
-        with api._compiling:
-            graph, (backend, reason) = self._graph_for(arrays), self._backend_for(arrays)
+        with api.compiling:
+            graph, (backend, reason) = self._graph_for(arrays), api.choose_backend(self._backend, arrays)
             program = pipeline.lower(graph, backend.target)
             return Explanation.of(graph, backend, reason, program, backend.compile(program))
 
@@ -87,9 +85,9 @@ class Model:
         return tuple(executable.run(*arrays))
 
     def _compile(self, key: object, arrays: list[Any]) -> Executable:
-        with api._compiling:
+        with api.compiling:
             if key not in self._executables:
-                backend, _ = self._backend_for(arrays)
+                backend, _ = api.choose_backend(self._backend, arrays)
                 executable = backend.compile(pipeline.lower(self._graph_for(arrays), backend.target))
                 if len(self._executables) >= api.MAX_SPECIALIZATIONS:
                     del self._executables[next(iter(self._executables))]
@@ -102,10 +100,6 @@ class Model:
             return self.graph
         with _naming(f"{self._source} with inputs of shape {', '.join(str(item.shape) for item in arrays)}"):
             return importer.build_graph(self._subgraph, layouts)
-
-    def _backend_for(self, arrays: list[Any]) -> tuple[Backend, str]:
-        capture = Tracer(_never, History(), DeviceArray).capture(arrays, {})
-        return api._choose_backend(self._backend, capture)
 
     def _checked(self, inputs: Sequence[Any]) -> list[Any]:
         """The inputs, with NumPy arrays made row-major, aligned and in this machine's byte order."""

@@ -1,15 +1,170 @@
-"""Calls that have no definition in the library."""
+"""Calls that have no definition in the library run in Python, from inside the compiled program."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jitcore.errors import UnsupportedError
+import numpy as np
+
+from jitcore.errors import JitcoreError, UnsupportedError, user_position
+from jitcore.frontend import predictions
+from jitcore.frontend.objects import Outside, unwrapped, world
+from jitcore.frontend.packages import is_stable
+from jitcore.frontend.text import Text, is_deferred, map_members, members_of
+from jitcore.ir.expr import Const
 from jitcore.ops.library import display_name
+from jitcore.tracing import primitives
+from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.builder import current
+from jitcore.tracing.merging import is_constant, is_number
 
 
-def call_outside(
-    function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], pure: bool = True
+class _Slot:
+    """Marks what a template lacks until run time. `fetch` gets it from the callback's arrays."""
+
+    def __init__(self, fetch: Callable[[Sequence[Any]], Any]) -> None:
+        self.fetch = fetch
+
+
+def _filled(template: Any, values: Sequence[Any]) -> Any:
+    return map_members(lambda item: item.fetch(values) if isinstance(item, _Slot) else item, template)
+
+
+def _template(item: Any, arrays: list[Array]) -> Any:
+    """`item` with nothing of the trace left in it. Its traced values are added to `arrays`."""
+
+    def replace(member: Any) -> Any:
+        if isinstance(member, Array):
+            if member.kind is not Kind.ARRAY and isinstance(known := member.known, Const):
+                return member.python_type(known.value)
+            number, kind = len(arrays), member.kind
+            arrays.append(member)
+            return _Slot(lambda values: predictions.as_kind(values[number], kind))
+        if isinstance(member, Text):
+            function, operands = member.function, _template(member.operands, arrays)
+            return _Slot(lambda values: _apply(function, *_filled(operands, values)))
+        if is_number(member) or is_constant(member) or is_stable(unwrapped(member)) or type(member) is range:
+            return unwrapped(member)
+        raise UnsupportedError(f"a {type(unwrapped(member)).__name__} is passed to code that is not compiled")
+
+    return map_members(replace, item)
+
+
+def _apply(function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    return function(*arguments, **keywords)
+
+
+def _lent(item: Any) -> Any:
+    """A slot for the object that `item` stands for in each call."""
+    if not isinstance(item, Outside) or (source := item.__origin__.source) is None:
+        return _template(item, [])
+    guards = world().guards
+    if source in guards.held:
+        return unwrapped(item)
+    loan, number = guards.loan, guards.lend(source)
+    return _Slot(lambda _: loan.objects[number])
+
+
+def emit_call(
+    function: Any,
+    operands: tuple[Sequence[Any], Mapping[str, Any]],
+    predict: Callable[[Callable[[Sequence[Any]], Any], list[Array]], Any],
+    description: str,
+    pure: bool = True,
+    fallback: bool = False,
 ) -> Any:
-    raise UnsupportedError(f"{display_name(function)} cannot be compiled")
+    """Calls `function` on every run, with `operands`: its arguments and keywords.
+
+    `predict(fill, arrays)` gives the result with a `Prediction` for each array or number in it.
+    `fill(values)` is the operands with `values` in place of the traced `arrays`.
+    """
+    arrays: list[Array] = []
+    template = _template((tuple(operands[0]), dict(operands[1])), arrays)
+    predicted = predict(lambda values: _filled(template, values), arrays)
+    expected = [item for item in members_of(predicted) if item is not None]
+    layouts, position = [(item.dtype.numpy, item.fixed_shape) for item in expected], user_position()
+
+    def run(*values: Any) -> list[Any]:
+        returned = _apply(_filled(function, values), *_filled(template, values))
+        results = [np.asarray(item) for item in members_of(returned) if item is not None]
+        for result, (dtype, shape) in zip(results, layouts, strict=True):
+            if result.dtype != dtype or shape not in (None, result.shape):
+                text = f"{description} returned {result.dtype}{list(result.shape)}, unlike when it was traced"
+                raise JitcoreError(position.describe(text))
+        return results
+
+    results = [(item.dtype, item.shape) for item in expected]
+    outputs = iter(primitives.callback(run, arrays, results, description, pure, fallback))
+    return map_members(lambda item: item and Array(next(outputs).storage, None, item.kind), predicted)
+
+
+def can_stand_in(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether to call `function` itself if its definition refuses these arguments."""
+    # A definition may only be asking for the value of a number, which the next attempt will give it.
+    members = members_of((arguments, dict(keywords)))
+    has_number = any(isinstance(item, Array) and item.kind is not Kind.ARRAY for item in members)
+    return predictions.is_predictable(function) and not has_number
+
+
+def call_outside(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    if function is print:
+        return _print(arguments, dict(keywords))
+    original = unwrapped(function)
+    name = display_name(original)
+    if predictions.is_random(original):
+        predict = predictions.by_probing(predictions.private_twin(original), name)
+        name = f"numpy.random's {original.__name__}"
+        return emit_call(_lent(function), (arguments, keywords), predict, name, pure=False, fallback=True)
+    if not predictions.is_predictable(function):
+        raise UnsupportedError(f"{name} cannot be compiled")
+    if function is np.linalg.lstsq:
+        return _least_squares(arguments, keywords)
+    predict, is_library_call = predictions.predictor(function, name), predictions.is_library_call(function)
+    # One that can raise LinAlgError has to run even if only that is asked of it.
+    is_pure = "linalg" not in name
+    return emit_call(function, (arguments, keywords), predict, name, is_pure, fallback=not is_library_call)
+
+
+def _print(arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+    file = _lent(keywords.pop("file", None))
+
+    def write(*items: Any, **options: Any) -> None:
+        print(*items, file=_filled(file, ()), **options)
+
+    emit_call(write, (arguments, keywords), lambda *_: None, "print", pure=False, fallback=True)
+
+
+def _padded_least_squares(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+    solution, residuals, *rest = np.linalg.lstsq(*arguments, **keywords)
+    padded = np.zeros(solution.shape[1:] or 1, residuals.dtype)
+    padded[: residuals.size] = residuals
+    return solution, padded, residuals.size, *rest
+
+
+def _least_squares(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+    """There are only residuals if the matrix turns out to have full rank."""
+    name = display_name(np.linalg.lstsq)
+    predict = predictions.by_probing(_padded_least_squares, name)
+    solution, padded, count, *rest = emit_call(_padded_least_squares, (arguments, keywords), predict, name)
+    length = primitives.symbol(count, 0, padded.extents[0])
+    return solution, padded.viewed([length], lambda position: [position]), *rest
+
+
+def raising(error: Any) -> Any:
+    """The hook on `raise`. An error that holds traced values is built again, and raised, at run time."""
+    if not isinstance(error, BaseException) or len(current().scopes) == 1:
+        return error
+    kind, position = type(error), user_position()
+
+    def fail(*arguments: Any, **attributes: Any) -> None:
+        fresh = kind.__new__(kind)
+        fresh.args = arguments
+        vars(fresh).update(attributes, __notes__=[position.describe("raised here")])
+        raise fresh
+
+    if is_deferred((error.args, vars(error))):
+        emit_call(fail, (error.args, vars(error)), lambda *_: None, f"raise {kind.__name__}", pure=False)
+        error.args = ()
+        vars(error).clear()
+    return error

@@ -2,89 +2,74 @@
 
 from __future__ import annotations
 
-import dis
+import dataclasses
 import functools
-import importlib
-import sys
+import inspect
+import operator
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.frontend import sequences
-from jitcore.frontend.callbacks import call_outside
-from jitcore.frontend.objects import (
-    STABLE_MODULES,
-    Globals,
-    Outside,
-    changed,
-    created,
-    identity_of,
-    package_of,
-    world,
-)
-from jitcore.frontend.rewrite import HOOKS, rewritten_code
+from jitcore.frontend import lists, numba_calls, text
+from jitcore.frontend.callbacks import call_outside, can_stand_in
+from jitcore.frontend.functions import traceable
+from jitcore.frontend.mutation import CHANGING_METHODS, changed, consumed, created
+from jitcore.frontend.objects import GENERATORS, Outside, identity_of, is_jitted, unwrapped, world
+from jitcore.frontend.packages import is_library, is_pure, is_stable, package_of
+from jitcore.frontend.substitutes import SUBSTITUTES
 from jitcore.ops.library import NumpyLibrary, display_name, is_traced
 from jitcore.tracing import primitives
-from jitcore.tracing.array import Array
 from jitcore.tracing.builder import current
+from jitcore.tracing.merging import tuple_like
 from jitcore.tracing.operator import Operator
 
-_PURE_BUILTINS = frozenset(
-    ["abs", "all", "any", "bin", "callable", "chr", "divmod", "format", "getattr", "hasattr", "hex", "iter", "len", "max", "min", "oct", "ord", "pow", "repr", "round", "sorted", "sum"]
-)
-# NumPy's and SciPy's functions are pure, but for these modules and names.
-_IMPURE_MODULES = ("numpy.random", "numpy.lib._npyio_impl", "numpy.testing", "scipy.io", "scipy.stats")
-_IMPURE_NAMES = frozenset(
-    ["fromfile", "load", "loadtxt", "genfromtxt", "save", "savez", "savez_compressed", "savetxt", "memmap", "seterr", "set_printoptions"]
-)
-_CHANGING_METHODS = frozenset(
-    ["add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popitem", "popleft", "remove", "reverse", "setdefault", "sort", "update"]
-)
+_NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
+# These treat their arguments as any Python code would, so stand-ins for objects do not mislead them.
+_GENERIC_PACKAGES = ("builtins", "collections", "functools", "itertools", "operator")
+_CHANGING_FUNCTIONS = (operator.setitem, operator.iadd, operator.imul, operator.ior, operator.iconcat)
 
 
-def _type_of(item: Any) -> type:
-    return (
-        item.python_type
-        if isinstance(item, Array)
-        else type(item._item if isinstance(item, Outside) else item)
-    )
+class TracingLibrary(NumpyLibrary):
+    def __init__(self) -> None:
+        super().__init__(call_outside)
 
-
-def _classes(kinds: Any) -> Any:
-    return tuple(map(_classes, kinds)) if isinstance(kinds, tuple) else identity_of(kinds)
-
-
-_BUILTINS: dict[object, Callable[..., Any]] = {
-    range: sequences.traced_range,
-    enumerate: sequences.traced_enumerate,
-    zip: sequences.traced_zip,
-    reversed: sequences.traced_reversed,
-    isinstance: lambda item, kinds: issubclass(_type_of(item), _classes(kinds)),
-    type: lambda item: world().stable(_type_of(item)),
-    next: lambda iterator, *default: next(changed(iterator), *default),
-}
+    def call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if function is np.ndarray.__array_namespace__:
+            return world().stable(np.empty(0).__array_namespace__(**keywords))
+        if lists.is_collected((arguments, dict(keywords))):
+            return lists.call_with_arrays(function, arguments, keywords)
+        if not can_stand_in(function, arguments, keywords) or self.implementation(function) is None:
+            return super().call(function, arguments, keywords)
+        try:
+            with current().transaction():
+                return super().call(function, arguments, keywords)
+        except UnsupportedError:
+            return call_outside(function, arguments, keywords)
 
 
 def callee(function: Any) -> Any:
     """The hook around whatever rewritten code calls."""
     if isinstance(function, type) and not issubclass(function, BaseException):
         return lambda *arguments, **keywords: _call_library(function, arguments, keywords)
-    if isinstance(function, types.BuiltinMethodType) and function.__name__ in _CHANGING_METHODS:
-        changed(function.__self__)
-    if (
-        isinstance(function, types.MethodType)
-        and isinstance(function.__self__, tuple)
-        and package_of(function) not in STABLE_MODULES
-    ):
-        return functools.partial(world().stable(function.__func__), function.__self__)
+    if not isinstance(function, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType):
+        return function
+    owner = function.__self__
+    if function.__name__ in CHANGING_METHODS:
+        changed(owner)
+    if isinstance(owner, str) and function.__name__ == "format":
+        return functools.partial(text.formatted, function)
+    if isinstance(owner, np.generic):
+        return lambda *arguments, **keywords: _traced_result(function(*arguments, **keywords))
+    if isinstance(owner, tuple) and isinstance(function, types.MethodType) and not is_library(function):
+        return functools.partial(world().stable(function.__func__), owner)
     return function
 
 
-def _call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    item, source = outside._item, outside._source
+def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any], hooks: object) -> Any:
+    item, source = outside.__origin__
 
     def part(name: str) -> Any:
         return world().adopt(getattr(item, name), f"{source}.{name}")
@@ -92,148 +77,106 @@ def _call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any
     if isinstance(item, Operator):
         is_ours = package_of(item.definition) == "jitcore"
         return item.trace(item.definition if is_ours else part("definition"), arguments, keywords)
-    for wrapped in ("traced_function", "py_func"):  # our own decorator's, and Numba's
-        if hasattr(type(item), wrapped) or wrapped in getattr(item, "__dict__", ()):
-            return part(wrapped)(*arguments, **keywords)
+    if is_jitted(item):
+        return callee(part("traced_function"))(*arguments, **keywords)
+    if numba_calls.is_numba(item):
+        return numba_calls.call(outside, arguments, keywords)
     if isinstance(item, functools.partial):
-        return part("func")(*part("args"), *arguments, **{**part("keywords"), **keywords})
-    if isinstance(item, types.MethodType) and not _is_library(item):
-        return part("__func__")(part("__self__"), *arguments, **keywords)
-    if isinstance(item, types.FunctionType) and not _is_library(item):
-        return _traceable(item, f"{source}")(*arguments, **keywords)
-    if isinstance(item, type) and not _is_library(item):
-        return _instantiate(item, arguments, keywords)
-    if isinstance(getattr(type(item), "__call__", None), types.FunctionType) and not _is_library(type(item)):  # noqa: B004
+        return callee(part("func"))(*part("args"), *arguments, **{**part("keywords"), **keywords})
+    if isinstance(getattr(item, "__self__", None), GENERATORS):
+        if source not in world().guards.held:
+            world().guard(f"{source}.__name__ == {item.__name__!r}")
+            world().guards.typed(f"{source}.__self__", type(item.__self__))
+        return call_outside(outside, arguments, keywords)
+    if not is_library(item):
+        if isinstance(item, types.MethodType):
+            return part("__func__")(part("__self__"), *arguments, **keywords)
+        if isinstance(item, types.FunctionType):
+            return created(traceable(item, f"{source}", hooks)(*arguments, **keywords))
+        if isinstance(item, type):
+            return _instantiate(item, arguments, keywords)
+    if inspect.isfunction(type(item).__call__) and not is_library(type(item)):
         return outside.__getattr__("__call__")(*arguments, **keywords)
+    if not is_stable(item) and not inspect.isroutine(item) and not isinstance(item, type):
+        raise UnsupportedError(f"calling a {type(item).__name__} cannot be compiled")
     return _call_library(identity_of(outside), arguments, keywords)
 
 
-Outside.call = staticmethod(_call)
-
-
-class TracingLibrary(NumpyLibrary):
-    def call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if function is np.ndarray.__array_namespace__:
-            return world().stable(np.empty(0).__array_namespace__(**keywords))
-        return super().call(function, arguments, keywords)
-
-
-def _is_library(item: Any) -> bool:
-    return (
-        package_of(item) in STABLE_MODULES
-        or (package_of(item) in sys.stdlib_module_names - {"__main__", "test"}
-        and _is_standard(item))
-    )
-
-
-def _is_standard(item: Any) -> bool:
-    """A user's module may be named like one of Python's own, such as `statistics` or `signal`."""
-    path = getattr(sys.modules.get(item.__module__), "__file__", None)
-    return path is None or path.startswith(sys.base_prefix)
-
-
-def is_pure(function: Any) -> bool:
-    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
-    if package_of(function) == "builtins":
-        return name in _PURE_BUILTINS or (isinstance(function, type) and function is not super)
-    is_method = type(getattr(function, "__self__", None)).__module__.startswith(_IMPURE_MODULES)
-    return package_of(function) in STABLE_MODULES and not (
-        module.startswith(_IMPURE_MODULES) or is_method or name in _IMPURE_NAMES
-    )
-
-
 def _call_library(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    if type(function).__hash__ is not None and function in _BUILTINS:
-        return created(_BUILTINS[function](*arguments, **keywords))
-    if isinstance(function, type) and issubclass(function, tuple) and not _is_library(function):
+    given = (*map(consumed, arguments), *keywords.values())
+    if function in SUBSTITUTES:
+        result = SUBSTITUTES[function](*arguments, **keywords)
+        if result is not NotImplemented:
+            return created(result)
+    if isinstance(function, type) and issubclass(function, tuple) and not is_library(function):
         return function(*arguments, **keywords)
-    library = current().library
+    if function in _CHANGING_FUNCTIONS:
+        changed(arguments[0])
+    library, package = current().library, package_of(function)
     definition = library.implementation(function)
-    traced = is_traced((arguments, dict(keywords)))
-    calls_back = any(isinstance(item, Outside | types.FunctionType) for item in (*arguments, *keywords.values()))
-    if function is type(np.s_).__getitem__:
-        return function(*arguments)
-    if definition is not None and (
-        traced or calls_back or getattr(definition, "creates", False) or package_of(function) == "builtins"
-    ):
+    traced = is_traced(given) or (package in _NUMERIC_PACKAGES and lists.is_collected(given))
+    calls_back = any(callable(unwrapped(item)) and not isinstance(item, type) for item in given)
+    if definition is not None and package != "operator":
+        if traced or calls_back or package == "builtins" or getattr(definition, "creates", False):
+            return created(library.call(function, arguments, keywords))
+    if not is_pure(function) or (traced and package in _NUMERIC_PACKAGES):
         return library.call(function, arguments, keywords)
-    if not is_pure(function) or (traced and package_of(function) in ("numpy", "scipy", "math", "cmath")):
-        return call_outside(function, arguments, keywords, is_pure(function))
-    if package_of(function) == "copy" and any(
-        isinstance(item, Outside) or is_traced(item) for item in arguments
-    ):
-        raise UnsupportedError(f"{display_name(function)} of this object cannot be traced")
-    return created(traced_result(function(*arguments, **keywords)))
+    if package not in _GENERIC_PACKAGES and (traced or calls_back or _has_object(given)):
+        raise UnsupportedError(f"{display_name(function)} of these arguments cannot be compiled")
+    if function in (map, filter, functools.reduce, functools.partial) and arguments:
+        arguments = (callee(arguments[0]), *arguments[1:])
+    return created(_traced_result(function(*arguments, **keywords)))
 
 
-def traced_result(result: Any) -> Any:
+def _has_object(item: Any) -> bool:
+    return any(map(_has_object, item)) if isinstance(item, tuple | list) else isinstance(item, Outside)
+
+
+def _traced_result(result: Any) -> Any:
     """The result of a call that was evaluated while tracing, with its arrays as constants."""
     if isinstance(result, np.ndarray):
-        return primitives.as_array(result)
+        array = primitives.as_array(result)
+        array.storage.writeable = result.flags.writeable
+        return array
     if isinstance(result, tuple | list) and any(isinstance(item, np.ndarray) for item in result):
-        members = map(traced_result, result)
-        return type(result)(*members) if hasattr(result, "_fields") else type(result)(members)
+        members = [_traced_result(item) for item in result]
+        return members if isinstance(result, list) else tuple_like(result, members)
     return result
 
 
-def _instantiate(kind: type, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def _instantiate(kind: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if issubclass(kind, tuple):
         return kind(*arguments, **keywords)
-    if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__:  # type: ignore[comparison-overlap]
+    if kind.__new__ is not object.__new__ or inspect.isfunction(type(kind).__call__):
         raise UnsupportedError(f"{kind.__name__} has its own __new__ or metaclass")
     instance = created(Outside(object.__new__(kind), None))
-    initializer = getattr(kind, "__init__")  # noqa: B009
-    if (
-        hasattr(kind, "__dataclass_fields__")
-        and initializer.__code__.co_filename.startswith("<")
-        and not hasattr(kind, "__post_init__")
-    ):
-        initializer(instance._item, *arguments, **keywords)
-    elif initializer is not object.__init__:
+    if kind.__init__ is object.__init__:
+        object.__init__(unwrapped(instance), *arguments, **keywords)
+    elif dataclasses.is_dataclass(kind) and kind.__init__.__code__.co_filename == "<string>":
+        _initialize_dataclass(instance, arguments, keywords)
+    else:
         instance.__getattr__("__init__")(*arguments, **keywords)
     return instance
 
 
-def _traceable(function: types.FunctionType, source: str) -> types.FunctionType:
-    """A copy of `function` that runs its rewritten code, if there is any, on adopted globals and cells."""
-    code, scene = function.__code__, world()
-    scene.guard(
-        f"{source}.__code__ is {scene.hold(code)} and {source}.__globals__ is {scene.hold(function.__globals__)}"
-    )
-    hooked = rewritten_code(code, function.__globals__)
-    _refuse_effects(code, set(code.co_freevars), hooked is not None)
-    cells = {HOOKS: types.CellType(importlib.import_module("jitcore.frontend.flow"))}
-    for number, (name, cell) in enumerate(zip(code.co_freevars, function.__closure__ or (), strict=True)):
-        filled = cell != types.CellType()
-        path = f"{source}.__closure__[{number}].cell_contents"
-        cells[name] = types.CellType(scene.adopt(cell.cell_contents, path)) if filled else types.CellType()
-    code = hooked or code
-    defaults = function.__defaults__ and scene.adopt(function.__defaults__, f"{source}.__defaults__")
-    closure = tuple(cells[name] for name in code.co_freevars)
-    copy = types.FunctionType(code, Globals(function.__globals__), function.__name__, defaults, closure)
-    copy.__kwdefaults__ = function.__kwdefaults__ and scene.adopt(
-        function.__kwdefaults__, f"{source}.__kwdefaults__"
-    )
-    return copy
-
-
-@functools.lru_cache(maxsize=256)
-def _instructions(code: types.CodeType) -> tuple[tuple[str, Any], ...]:
-    return tuple((item.opname, item.argval) for item in dis.get_instructions(code))
-
-
-def _refuse_effects(code: types.CodeType, outer: set[str], is_hooked: bool) -> None:
-    """Refuses code that changes the outside, or reaches it, in ways that no hook would notice."""
-    for name, argument in _instructions(code):
-        if name in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
-            name in ("STORE_DEREF", "DELETE_DEREF") and argument in outer
-        ):
-            raise UnsupportedError(
-                f"{code.co_name} assigns to {argument}, which is outside the compiled function"
+def _initialize_dataclass(instance: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    """What the generated `__init__` does. It has no source, and is full of what needs hooks."""
+    item, scene = unwrapped(instance), world()
+    given = inspect.signature(item.__init__).bind(*arguments, **keywords).arguments
+    fields = dataclasses.fields(item)
+    if len(fields) < len(item.__dataclass_fields__) and hasattr(item, "__post_init__"):
+        raise UnsupportedError(f"{type(item).__name__} has an InitVar or ClassVar, and __post_init__")
+    for field in fields:
+        if field.name in given:
+            object.__setattr__(item, field.name, given[field.name])
+        elif field.default_factory is not dataclasses.MISSING:
+            factory = scene.adopt(field.default_factory, scene.hold(field.default_factory))
+            object.__setattr__(item, field.name, callee(factory)())
+        elif field.default is not dataclasses.MISSING:
+            default = field.default
+            is_plain = type(default) in primitives.PYTHON_SCALARS
+            object.__setattr__(
+                item, field.name, default if is_plain else scene.adopt(default, scene.hold(default))
             )
-        if name == "LOAD_BUILD_CLASS" or (not is_hooked and name in ("IMPORT_NAME", "CHECK_EXC_MATCH")):
-            raise UnsupportedError(
-                f"{code.co_name} defines a class, or imports or catches without its source at hand"
-            )
-        if isinstance(argument, types.CodeType):
-            _refuse_effects(argument, outer & set(argument.co_freevars), is_hooked)
+    if hasattr(item, "__post_init__"):
+        instance.__getattr__("__post_init__")()

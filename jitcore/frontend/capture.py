@@ -5,21 +5,29 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from jitcore.errors import InternalError, UnsupportedError
-from jitcore.frontend.callbacks import call_outside
+from jitcore.errors import InternalError, JitcoreError, UnsupportedError, is_raised_by_user
+from jitcore.frontend import hooks
 from jitcore.frontend.calls import TracingLibrary
-from jitcore.frontend.inputs import History
-from jitcore.frontend.objects import World
+from jitcore.frontend.guards import Guards
+from jitcore.frontend.inputs import History, Inputs
+from jitcore.frontend.objects import Outside, World
 from jitcore.frontend.outputs import Outputs, arrays_in
 from jitcore.ir.graph import Graph
 from jitcore.tracing import primitives
-from jitcore.tracing.builder import AMBIGUOUS_WRITE, Builder
-from jitcore.tracing.merging import is_number
+from jitcore.tracing.builder import Builder, current
+from jitcore.tracing.control import has_effects
+from jitcore.tracing.merging import is_number, write_back
+
+
+def is_certain(error: Exception) -> bool:
+    """Whether eager Python raises `error` too. Any other may be due to tracing."""
+    is_ours = isinstance(error, JitcoreError) and not isinstance(error, UnsupportedError)
+    return is_ours or is_raised_by_user(error)
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Capture:
     graph: Graph | None = None
     result: str = ""  # see `Outputs.expression`
     error: Exception | None = None
+    had_effects: bool = False  # whether a side effect comes before the error
 
 
 @dataclass
@@ -46,20 +55,23 @@ class Tracer:
     standalone: bool = False
 
     def capture(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
-        first = self._with_overlaps(arguments, keywords)
+        first = attempt = self._with_overlaps(arguments, keywords)
         pinned = self.history.pinned
-        before, added = set(pinned), set[str]()
-        attempt = first
-        # Each attempt may get further, and meet more numbers and sizes that could be pinned.
-        while isinstance(attempt.error, UnsupportedError) and not attempt.world.inputs.symbolic <= pinned:
-            added |= attempt.world.inputs.symbolic
-            pinned |= added
+        before = set(pinned)
+        # Each attempt may get further, and meet more that could be pinned: values first, and then loops.
+        while attempt.error is not None and not is_certain(attempt.error):
+            inputs = attempt.world.inputs
+            if not (more := inputs.symbolic - pinned or inputs.loops - pinned):
+                break
+            pinned |= more
             attempt = self._with_overlaps(arguments, keywords)
         if attempt.error is not None:
             pinned &= before
-            return first if isinstance(attempt.error, UnsupportedError) else attempt
+            # The last attempt got furthest, but the guards of the first one cover more calls.
+            return attempt if is_certain(attempt.error) else replace(first, error=attempt.error)
         # Pin no more than it takes, since each pinned value means compiling again when it changes.
-        for source in sorted(added) if len(added) > 1 else ():
+        added = sorted(pinned - before)
+        for source in added if len(added) > 1 else ():
             pinned.remove(source)
             if (looser := self._with_overlaps(arguments, keywords)).error is None:
                 attempt = looser
@@ -84,55 +96,46 @@ class Tracer:
     def _trace(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any], overlapping: list[dict[str, Any]]
     ) -> Capture:
-        world, builder = (
-            World(self.history, overlapping, self.device_type, self.standalone),
-            Builder(TracingLibrary(call_outside)),
-        )
-
-        def run() -> tuple[Graph, str]:
-            world.guard(f"len(arguments) == {len(arguments)}")
-            world.guard(f"tuple(keywords) == {world.hold(tuple(keywords))}" if keywords else "not keywords")
-            positional = [
-                world.adopt(item, f"arguments[{number}]", True) for number, item in enumerate(arguments)
-            ]
-            named = {name: world.adopt(item, f"keywords[{name!r}]", True) for name, item in keywords.items()}
-            self._name_inputs(world)
-            returned = world.adopt(self.function, world.hold(self.function))(*positional, **named)
-            inputs = world.inputs.items
-            if any(builder.is_outdated(item.storage) for item in inputs):
-                raise UnsupportedError(AMBIGUOUS_WRITE)
-            if self.standalone:
-                items = [primitives.as_array(returned)] if is_number(returned) else arrays_in(returned)
-                values, result = (
-                    [array.copied().read() if array.storage.is_input else array.read() for array in items],
-                    "",
-                )
-            else:
-                outputs = Outputs(
-                    returned, world, any(isinstance(item.example, self.device_type) for item in inputs)
-                )
-                values, result = outputs.values, outputs.expression
-            writes = {
-                item.declaration.value: item.storage.value
-                for item in inputs
-                if item.storage.value is not item.declaration.value
-            }
-            name = getattr(self.function, "__name__", "function")
-            return Graph(
-                name,
-                [item.declaration for item in inputs],
-                builder.prologue + builder.scope.nodes,
-                values,
-                writes,
-            ), result
-
+        guards, builder = Guards(), Builder(TracingLibrary())
+        inputs = Inputs(self.history, overlapping, guards)
+        world = World(guards, inputs, hooks.call, self.device_type, self.standalone)
         try:
             with builder.activate(), np.errstate(all="ignore"):
-                return Capture(world, *world.run(run))
+                return world.run(lambda: self._finish(world, self._call(world, arguments, keywords)))
         except (InternalError, MemoryError):
             raise
         except Exception as error:
-            return Capture(world, error=error)
+            return Capture(world, error=error, had_effects=has_effects(builder.scope.nodes))
+
+    def _call(self, world: World, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        world.guard(f"len(arguments) == {len(arguments)}")
+        world.guard(f"tuple(keywords) == {world.hold(tuple(keywords))}" if keywords else "not keywords")
+        positional = [world.adopt(item, f"arguments[{k}]", True) for k, item in enumerate(arguments)]
+        named = {name: world.adopt(item, f"keywords[{name!r}]", True) for name, item in keywords.items()}
+        self._name_inputs(world)
+        function = Outside(self.function, world.hold(self.function))
+        return (hooks.call if self.standalone else hooks.call_outermost)(function, positional, named)
+
+    def _finish(self, world: World, returned: Any) -> Capture:
+        builder, inputs = current(), world.inputs.items
+        for item in inputs:
+            if builder.is_outdated(item.storage):
+                write_back(item.storage)
+        if self.standalone:
+            arrays = [primitives.as_array(returned)] if is_number(returned) else arrays_in(returned)
+            values, result = [(x.copied() if x.storage.is_input else x).read() for x in arrays], ""
+        else:
+            outputs = Outputs(returned, world, any(isinstance(x.example, self.device_type) for x in inputs))
+            values, result = outputs.values, outputs.expression
+        writes = {
+            item.declaration.value: item.storage.value
+            for item in inputs
+            if item.storage.value is not item.declaration.value
+        }
+        name, nodes = getattr(self.function, "__name__", "function"), builder.prologue + builder.scope.nodes
+        return Capture(
+            world, Graph(name, [item.declaration for item in inputs], nodes, values, writes), result
+        )
 
     def _name_inputs(self, world: World) -> None:
         code = getattr(inspect.unwrap(self.function), "__code__", None)

@@ -10,7 +10,7 @@ import numpy as np
 from jitcore.frontend.capture import Capture
 from jitcore.frontend.inputs import Input
 from jitcore.ir import index
-from jitcore.ir.expr import Index, Var, variables_of
+from jitcore.ir.expr import Expr, Index, Var, variables_of
 
 # What a dispatcher returns for a call that its guards refuse.
 MISS: Final = object()
@@ -21,7 +21,7 @@ def make_dispatcher(capture: Capture, run: Callable[..., Any], checks_arguments:
     """`run` gets the graph's inputs or, if there is no graph, the original arguments."""
     world, inputs = capture.world, capture.world.inputs.items
     names = [f"input_{number}" for number in range(len(inputs))]
-    checks = [f"if not ({guard}): return MISS" for guard in world.guards]
+    checks = [f"if not ({guard}): return MISS" for guard in world.guards.conditions]
     checks += [f"{name} = {item.source}" for name, item in zip(names, inputs, strict=True)]
     # A write that tracing refused, and turned into an error, is only right while the array is read-only.
     checks += [f"if {source}.flags.writeable: return MISS" for source in world.inputs.read_only]
@@ -31,11 +31,13 @@ def make_dispatcher(capture: Capture, run: Callable[..., Any], checks_arguments:
     if capture.graph is None:
         lines.append("    return run(*arguments, **keywords)")
     else:
-        lines += [
-            f"    results = run({', '.join(names)})",
-            f"    return MISS if results is NotImplemented else {capture.result}",
-        ]
-    namespace = {**world.held, "MISS": MISS, "run": run, "np": np}
+        call = f"results = run({', '.join(names)})"
+        if lent := "".join(f"{source}, " for source in world.guards.lent):
+            lines += [f"    loan.objects = {lent}", f"    try: {call}", "    finally: loan.objects = ()"]
+        else:
+            lines.append(f"    {call}")
+        lines.append(f"    return MISS if results is NotImplemented else {capture.result}")
+    namespace = {**world.guards.held, "MISS": MISS, "run": run, "np": np, "loan": world.guards.loan}
     exec(compile("\n".join(lines), "<jitcore dispatch>", "exec"), namespace)
     dispatcher: Dispatcher = namespace["dispatch"]  # type: ignore[assignment]
     return dispatcher
@@ -43,7 +45,7 @@ def make_dispatcher(capture: Capture, run: Callable[..., Any], checks_arguments:
 
 def _argument_checks(capture: Capture, names: list[str]) -> Iterator[str]:
     inputs, hold = capture.world.inputs.items, capture.world.hold
-    bound: dict[Var, str] = {}
+    bound: dict[Expr, str] = {}
     written = [
         n
         for n, item in zip(names, inputs, strict=True)
@@ -55,7 +57,7 @@ def _argument_checks(capture: Capture, names: list[str]) -> Iterator[str]:
         products = (
             " * ".join([str(scale), *(bound[var] for var in index.factors(term))])
             for term, scale in terms.items()
-        )  # type: ignore[index]
+        )
         return " + ".join([str(constant), *products])
 
     def matches(size: Index, actual: str) -> str:
@@ -75,9 +77,8 @@ def _argument_checks(capture: Capture, names: list[str]) -> Iterator[str]:
         shape = declaration.value.shape
         yield f"{name}.dtype == {hold(example.dtype)} and len({name}.shape) == {len(shape)}"
         yield from (matches(extent, f"{name}.shape[{axis}]") for axis, extent in enumerate(shape))
-        if not isinstance(example, np.ndarray):
-            return
-        yield f"{name}.flags.{'behaved' if name in written else 'aligned'}"
+        if isinstance(example, np.ndarray):
+            yield f"{name}.flags.{'behaved' if name in written else 'aligned'}"
         for axis, stride in enumerate(declaration.strides if 0 not in shape else ()):
             actual = f"{name}.strides[{axis}]"
             fits = (

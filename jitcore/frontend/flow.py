@@ -1,93 +1,54 @@
-"""The hooks of rewritten code: Python's control flow, on values that may only be known at run time.
-
-A loop is traced once, as a region. If that fails because the body needs its index as a Python object, or
-changes one, the loop is unrolled instead.
-"""
+"""Python's branches and conditions, on values that may only be known at run time."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from jitcore.errors import InternalError, UnsupportedError
-from jitcore.frontend import objects
-from jitcore.frontend.calls import callee
-from jitcore.frontend.objects import changed, consumed, created, imported, rebinds_outer_variables
-from jitcore.frontend.sequences import as_indexed
-from jitcore.ir import index
-from jitcore.ir.expr import Index
+from jitcore.errors import JitcoreError, UnsupportedError, is_raised_by_user
+from jitcore.frontend.objects import fields_of, identity_of, is_local_instance, unwrapped, world
+from jitcore.frontend.sequences import Indexed, Once
+from jitcore.frontend.text import members_of
+from jitcore.frontend.variables import Packer, Variables
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import current
 from jitcore.tracing.control import State
-from jitcore.tracing.merging import UNBOUND
-from jitcore.tracing.primitives import truth
+from jitcore.tracing.merging import UNBOUND, is_constant, is_number, may_alias
 
-__all__ = ["callee", "changed", "consumed", "created", "imported", "rebinds_outer_variables", "truth"]
-
-TRACING_ERRORS = (UnsupportedError, InternalError)
-# Past these, compiling an unrolled loop would take longer than it is ever likely to save.
-MAX_UNROLLED_ITERATIONS = 10_000
-MAX_UNROLLED_NODES = 20_000
+Condition = Array | bool
 
 
-class Variables:
-    """The variables that a branch or loop assigns. Only the `live` ones are read after it."""
-
-    def __init__(self, mention: FunctionType, live: tuple[str, ...]) -> None:
-        self.cells = dict(zip(mention.__code__.co_freevars, mention.__closure__ or (), strict=True))
-        self.live = live
-
-    def __getitem__(self, name: str) -> Any:
-        try:
-            return self.cells[name].cell_contents
-        except ValueError:
-            return UNBOUND
-
-    def snapshot(self) -> dict[str, Any]:
-        return {name: self[name] for name in self.cells}
-
-    def restore(self, values: dict[str, Any]) -> None:
-        for name, cell in self.cells.items():
-            cell.cell_contents = value = values.get(name, UNBOUND)
-            if value is UNBOUND:
-                del cell.cell_contents
-            elif (
-                isinstance(value, Array) and not value.storage.value.name and not name.startswith("jitcore_")
-            ):
-                value.storage.value.name = name
-
-    @property
-    def state(self) -> State:
-        return [self[name] for name in self.live]
-
-    @state.setter
-    def state(self, state: State) -> None:
-        self.restore(dict(zip(self.live, state, strict=True)))
+def truth(item: Any) -> Condition:
+    is_sized = isinstance(item, Indexed) and not isinstance(item, Once)
+    return primitives.truth(Array.of_index(item.length) if is_sized else item)
 
 
 def branch(
-    condition: Array | bool, then: Callable[[], None], otherwise: Callable[[], None], variables: Variables
+    condition: Condition, then: Callable[[], None], otherwise: Callable[[], None], variables: Variables
 ) -> None:
     if isinstance(condition, bool):
         return then() if condition else otherwise()
-    before = variables.snapshot()
+    before, packer = variables.snapshot(), Packer()
 
     def run(arm: Callable[[], None]) -> State:
         variables.restore(before)
         arm()
-        return variables.state
+        return variables.state(packer)
 
-    variables.state = control.branch(condition, lambda: run(then), lambda: run(otherwise))
+    variables.assign(packer.finish(control.branch(condition, lambda: run(then), lambda: run(otherwise))))
     return None
 
 
 def choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    return control.branch(condition, lambda: [then()], lambda: [otherwise()])[0]
+    if isinstance(condition := truth(condition), bool):
+        return then() if condition else otherwise()
+    packer = Packer()
+    state = control.branch(condition, lambda: [packer.pack(then())], lambda: [packer.pack(otherwise())])
+    return packer.finish(state)[0]
 
 
 def _decided(value: Any, outcome: bool) -> Any:
@@ -103,32 +64,48 @@ def either(first: Any, second: Callable[[], Any]) -> Any:
     return choose(first, lambda: _decided(first, True), second)
 
 
-def negation(condition: Array | bool) -> Array | bool:
-    return (
-        not condition
-        if isinstance(condition, bool)
-        else truth(primitives.elementwise(operator.invert, condition))
-    )
+def negation(condition: Condition) -> Condition:
+    if isinstance(condition, bool):
+        return not condition
+    return truth(primitives.elementwise(operator.invert, condition))
 
 
-def _is(left: Any, right: Any) -> Array | bool:
+def _is(left: Any, right: Any) -> Condition:
+    if left is not right and isinstance(left, Array) and isinstance(right, Array):
+        return _is_same_array(left, right)
     for traced, other in ((left, right), (right, left)):
-        if isinstance(traced, Array) and traced is not other:
-            if traced.python_type is bool and isinstance(other, bool):
-                return traced if other else negation(traced)
-            if isinstance(other, Array) and (
-                traced.kind is not Kind.ARRAY or traced.storage.is_input or traced.storage.twins
-            ):
-                raise UnsupportedError(
-                    "`is` compares arrays or numbers whose identity is only known at run time"
-                )
-    return objects.identity_of(left) is objects.identity_of(right)
+        if isinstance(traced, Array) and traced.python_type is bool and isinstance(other, bool):
+            return traced if other else negation(traced)
+    return False if (left is None) != (right is None) else identity_of(left) is identity_of(right)
+
+
+def _is_same_array(left: Array, right: Array) -> bool:
+    inputs = {item.storage: item for item in world().inputs.items}
+    if left.kind is Kind.ARRAY and right.kind is Kind.ARRAY:
+        if not may_alias(left, right) and not (left.storage.twins and right.storage.is_input):
+            if not (left.storage.is_input and right.storage.is_input):
+                return False
+            if left.view is None and right.view is None:
+                first, second = inputs[left.storage], inputs[right.storage]
+                is_same = first.example is second.example
+                world().guard(f"({first.source} is {second.source}) is {is_same}")
+                return is_same
+    raise UnsupportedError("`is` compares arrays or numbers whose identity is only known at run time")
+
+
+def _contains(item: Any, container: Any) -> Condition:
+    if isinstance(container, Array):
+        return truth((container == item).any())
+    is_listed = type(container) in (tuple, list, set, frozenset) and all(map(is_number, container))
+    if is_listed and is_number(item) and any(isinstance(x, Array) for x in (item, *container)):
+        return truth(functools.reduce(operator.or_, (item == member for member in container), False))
+    return item in container
 
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     **{"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge},
     **{"Eq": operator.eq, "NotEq": operator.ne, "Is": _is, "IsNot": lambda a, b: negation(_is(a, b))},
-    **{"In": lambda a, b: a in b, "NotIn": lambda a, b: a not in b},
+    **{"In": _contains, "NotIn": lambda a, b: negation(_contains(a, b))},
 }
 
 
@@ -140,91 +117,59 @@ def compare(left: Any, link: tuple[str, Callable[[], Any]], *rest: tuple[str, Ca
 
 @contextlib.contextmanager
 def handling() -> Iterator[None]:
+    """Around the body of a `try`, whose handlers must only see errors that eager Python raises too."""
     current().open_handlers += 1
     try:
         yield
+    except Exception as error:
+        if isinstance(error, JitcoreError) or is_raised_by_user(error):
+            raise
+        raise control.as_unsupported(error) from None
     finally:
         current().open_handlers -= 1
 
 
-def _is_running(variables: Variables, flag: str | None) -> Array | bool:
-    return True if flag is None else truth(variables[flag])
+def returning(value: Any) -> Any:
+    """The hook on each `return` of a function that has several."""
+    for member in members_of(value):
+        if isinstance(member, Array) and member.storage.assigned is not True:
+            member.read()
+    return value
 
 
-def _unroll(
-    steps: Iterable[Callable[[], None]], variables: Variables, flag: str | None, cause: Exception | None
-) -> None:
-    start = current().node_count
-    for count, step in enumerate(steps):
-        if count > MAX_UNROLLED_ITERATIONS or current().node_count - start > MAX_UNROLLED_NODES:
-            raise cause or UnsupportedError("a loop over Python objects is too long to unroll")
-        branch(_is_running(variables, flag), step, lambda: None, variables)
-        if _is_running(variables, flag) is False:
-            break
+def returned(result: Any) -> Any:
+    """By the end of a function, one of its `return` statements has certainly set the result."""
+    if isinstance(result, Array):
+        result.storage.assigned = True
+    members = fields_of(unwrapped(result)) if is_local_instance(result) else result
+    members = list(members.values()) if type(members) is dict else members
+    for member in members if isinstance(members, tuple | list) else ():
+        returned(member)
+    return result
 
 
-def for_loop(
-    body: Callable[[Any], None], variables: Variables, flag: str | None, items: Any, name: str
-) -> None:
-    sequence, cause = as_indexed(items), None
-    if sequence is not None:
-        before = variables.snapshot()
+class Alternatives(tuple[Any, ...]):
+    """The outermost function's result: a number, then one slot for each type that it may have.
 
-        def step(position: Index, state: State) -> State:
-            variables.state = state
-            body(sequence.item(position))
-            return variables.state
+    Python chooses between them after the program has run, so they need no type in common.
+    """
 
-        try:
-            with current().transaction():
-                if flag is None:
-                    variables.state = control.for_loop(sequence.length, step, variables.state, name)
-                else:
-                    variables.state = _stoppable_loop(
-                        sequence.length, step, variables.state, variables.live.index(flag), name
-                    )
-            return
-        except UnsupportedError as error:
-            if not isinstance(sequence.length, int) or sequence.length > MAX_UNROLLED_ITERATIONS:
-                raise
-            variables.restore(before)
-            cause = error
-    _unroll((functools.partial(body, item) for item in items), variables, flag, cause)
+    SLOTS = 8
 
 
-def _stoppable_loop(
-    length: Index, step: Callable[[Index, State], State], state: State, flag: int, name: str
-) -> State:
-    def counted(now: State) -> State:
-        position = primitives.symbol(primitives.as_array(now[1]), 0, index.plain(length - 1), name)
-        after = step(position, now[2:])
-        more = primitives.elementwise(lambda running: running & (position + 1 < length), after[flag])
-        return [truth(more), Array.of_index(position + 1), *after]
-
-    return control.while_loop(counted, [truth(primitives.from_expr(index.less(0, length))), 0, *state])[2:]
+def _signature(item: Any) -> object:
+    if isinstance(item, Array):
+        return item.python_type, item.element_type, item.ndim
+    if isinstance(item, tuple | list | dict):
+        members = item.items() if isinstance(item, dict) else enumerate(item)
+        return type(item), [(key, _signature(member)) for key, member in members]
+    return item if is_constant(item) else type(item)
 
 
-def while_loop(
-    body: Callable[[], None], variables: Variables, flag: str | None, test: Callable[[], Array | bool]
-) -> None:
-    def step(state: State) -> State:
-        variables.state = state[1:]
-        body()
-        again = both(_is_running(variables, flag), test)
-        return [again, *variables.state]
-
-    before = variables.snapshot()
-    try:
-        with current().transaction():
-            first = test()
-            variables.state = control.while_loop(step, [first, *variables.state])[1:]
-    except UnsupportedError as error:
-        variables.restore(before)
-
-        def steps(cause: Exception) -> Iterator[Callable[[], None]]:
-            while (again := test()) is not False:
-                if again is not True:
-                    raise cause
-                yield body
-
-        _unroll(steps(error), variables, flag, error)
+def alternative(signatures: list[object], value: Any) -> Alternatives:
+    """Like `returning`, for the outermost function. `signatures` are those of its results so far."""
+    if (signature := _signature(value)) not in signatures:
+        signatures.append(signature)
+    slot = min(signatures.index(signature), Alternatives.SLOTS - 1)
+    slots = (returning(value) if number == slot else UNBOUND for number in range(Alternatives.SLOTS))
+    return Alternatives((slot, *slots))

@@ -8,7 +8,6 @@ from __future__ import annotations
 import collections
 import keyword
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from jitcore.errors import UnsupportedError
+from jitcore.frontend.guards import Guards
 from jitcore.ir import graph, index
 from jitcore.ir.buffer import dense_strides, memory_order
 from jitcore.ir.dtypes import INDEX, INT64, dtype_of
@@ -57,13 +57,13 @@ class Inputs:
         self,
         history: History,
         overlapping: list[dict[str, Any]],
-        guard: Callable[[str], None],
-        hold: Callable[[object], str],
+        guards: Guards,
     ) -> None:
         self.items: list[Input] = []
         self.symbolic: set[str] = set()  # sources with something left to run time that could be pinned
+        self.loops: set[str] = set()  # loops that became regions, but could be unrolled
         self.read_only: list[str] = []
-        self._history, self._guard, self._hold = history, guard, hold
+        self._history, self._guard, self._hold = history, guards.add, guards.hold
         self._groups = {source: group for group in overlapping for source in group}
         self._spans: dict[int, Storage] = {}
         self._sizes: dict[int, Var] = {}
@@ -75,6 +75,10 @@ class Inputs:
         storage.is_input = True
         self.items.append(Input(source, example, declaration, storage))
         return storage
+
+    def is_unrolled(self, loop: str) -> bool:
+        self.loops.add(loop)
+        return loop in self._history.pinned
 
     def number(self, value: Any, source: str, is_argument: bool) -> Any:
         """A traced scalar for `value`, or `value` itself if it is compiled in."""
@@ -156,18 +160,16 @@ class Inputs:
         offset, misfit = divmod(address(array) - low, array.itemsize)
         if misfit:
             raise UnsupportedError("arguments overlap in memory by part of an element")
+        layout = self._hold((array.dtype, array.shape, array.strides))
         self._guard(f"type({source}) is {self._hold(np.ndarray)} and {source}.flags.writeable")
-        self._guard(
-            f"({source}.dtype, {source}.shape, {source}.strides) == {self._hold((array.dtype, array.shape, array.strides))}"
-        )
+        self._guard(f"({source}.dtype, {source}.shape, {source}.strides) == {layout}")
         if id(group) not in self._spans:
             whole = f"{self._hold(view_of)}({source}, {-offset}, ({count},), (1,))"
             declaration = graph.Input(graph.Value(dtype_of(array.dtype), (count,)), (1,))
             self._spans[id(group)] = self._add(whole, view_of(array, -offset, (count,), (1,)), declaration)
+        where = self._hold(address)
         span = next(item for item in self.items if item.storage is self._spans[id(group)])
-        self._guard(
-            f"{self._hold(address)}({source}) - {self._hold(address)}({span.source}) == {offset * array.itemsize}"
-        )
+        self._guard(f"{where}({source}) - {where}({span.source}) == {offset * array.itemsize}")
         return Array(span.storage).viewed(array.shape, lambda *at: [offset + index.dot(at, strides)])
 
 
@@ -175,21 +177,25 @@ def address(array: Any) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+def read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def view_of(array: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-    """A view of the memory around `array`. `offset`, from its first element, and `strides` count elements."""
+    """A view of the memory around `array`. `offset`, from its start, and `strides` count elements."""
     as_strided = np.lib.stride_tricks.as_strided
     start = as_strided(array, (2,), (offset * array.itemsize,))[1:]
     return as_strided(start, shape, [stride * array.itemsize for stride in strides])
 
 
 def _element_strides(array: Any) -> tuple[int, ...]:
-    if not isinstance(array, np.ndarray):
-        return tuple(index.typical(stride) for stride in dense_strides(array.shape))
     pairs = [
         (0, 0) if extent == 1 else divmod(stride, array.itemsize)
         for extent, stride in zip(array.shape, array.strides, strict=True)
     ]
-    if not array.flags.aligned or any(rest for _, rest in pairs):
+    if (isinstance(array, np.ndarray) and not array.flags.aligned) or any(rest for _, rest in pairs):
         raise UnsupportedError("an array's elements are not aligned in memory")
     return tuple(stride for stride, _ in pairs)
 

@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.frontend.inputs import view_of
-from jitcore.frontend.objects import Outside, World
+from jitcore.frontend.flow import Alternatives
+from jitcore.frontend.inputs import read_only, view_of
+from jitcore.frontend.lists import Collected
+from jitcore.frontend.objects import Outside, World, fields_of, is_local_instance, unwrapped, with_fields
 from jitcore.ir import graph
 from jitcore.ir.expr import Const, Index
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value
 from jitcore.tracing.builder import Storage
-from jitcore.tracing.merging import is_number
+from jitcore.tracing.merging import UNBOUND, is_number
 
 
 def _members(item: Any) -> list[Any]:
-    if isinstance(item, Outside) and item._source is None:
-        return list(_fields(item._item).values())
+    if is_local_instance(item):
+        return list(fields_of(unwrapped(item)).values())
     return (
         list(item.values())
         if isinstance(item, dict)
@@ -32,27 +34,13 @@ def _members(item: Any) -> list[Any]:
     )
 
 
-def _fields(instance: Any) -> dict[str, Any]:
-    slots = (name for kind in type(instance).__mro__ for name in vars(kind).get("__slots__", ()))
-    return {
-        name: getattr(instance, name)
-        for name in (*getattr(instance, "__dict__", ()), *slots)
-        if hasattr(instance, name)
-    }
-
-
 def arrays_in(item: Any) -> Iterator[Array]:
     if isinstance(item, Array):
         yield item
+    if isinstance(item, Collected):
+        yield item.stacked
     for member in _members(item):
         yield from arrays_in(member)
-
-
-def _instance(kind: type, fields: dict[str, Any]) -> Any:
-    instance = object.__new__(kind)
-    for name, value in fields.items():
-        object.__setattr__(instance, name, value)
-    return instance
 
 
 def _python_scalar(array: Any) -> Any:
@@ -60,7 +48,7 @@ def _python_scalar(array: Any) -> Any:
 
 
 class Outputs:
-    """`expression` rebuilds the result from `results`, the program's tuple, and `inputs`, its arguments.
+    """`expression` rebuilds the result from `results`, the program's tuple, and its arguments.
 
     On a device, scalars stay where they are, and a view is returned as a copy.
     """
@@ -89,13 +77,24 @@ class Outputs:
             if id(item) in self._names:
                 return self._names[id(item)]
             self._names[id(item)] = name = f"output_{len(self._names)}"
-            return f"({name} := {self._array(item)})"
+            text = self._array(item)
+            is_locked = item.kind is Kind.ARRAY and not (item.writeable or self._on_device)
+            return f"({name} := {hold(read_only) if is_locked else ''}({text}))"
+        if isinstance(item, Alternatives):
+            return self._alternatives(item)
+        if isinstance(item, Collected):
+            rows = self._output(item.stacked.read())
+            return (
+                f"np.asarray({rows}).tolist()"
+                if item.kind is Kind.PYTHON_SCALAR
+                else f"list(np.asarray({rows}))"
+            )
         if id(item) in self._world.copies:
             return self._world.copies[id(item)][2]
         if isinstance(item, Outside):
             return (
-                item._source
-                or f"{hold(_instance)}({hold(type(item._item))}, {self._rebuild(_fields(item._item))})"
+                item.__origin__.source
+                or f"{hold(with_fields)}({hold(type(unwrapped(item)))}, {self._rebuild(fields_of(unwrapped(item)))})"
             )
         members = (
             "".join(f"{self._rebuild(member)}, " for member in _members(item))
@@ -118,6 +117,21 @@ class Outputs:
             return hold(item)
         raise UnsupportedError(f"a {type(item).__name__} is returned")
 
+    def _alternatives(self, item: Alternatives) -> str:
+        options = {}
+        for number, member in enumerate(item[1:]):
+            if member is not UNBOUND:
+                self._names.clear()  # only one of these is evaluated
+                options[number] = self._rebuild(member)
+        text = options.popitem()[1]
+        if options:
+            choice = self._array(primitives.as_array(item[0]))
+            text = (
+                "".join(f"{option} if {choice} == {number} else " for number, option in options.items())
+                + text
+            )
+        return f"({text})"
+
     def _array(self, array: Array) -> str:
         if array.kind is not Kind.ARRAY:
             if isinstance(known := array.known, Const):
@@ -135,7 +149,8 @@ class Outputs:
         shape, strides = (
             "".join(self._integer(size) + ", " for size in sizes) for sizes in (view.shape, layout[1])
         )
-        return f"{self._world.hold(view_of)}({self._whole(storage)}, {self._integer(layout[0])}, ({shape}), ({strides}))"
+        whole, offset = self._whole(storage), self._integer(layout[0])
+        return f"{self._world.hold(view_of)}({whole}, {offset}, ({shape}), ({strides}))"
 
     def _whole(self, storage: Storage) -> str:
         if storage in self._inputs:
@@ -145,6 +160,7 @@ class Outputs:
             if isinstance(storage.identity, Array) and any(twin.is_input for twin in storage.twins):
                 # A branch or loop may have passed an argument straight through.
                 number = self._array(primitives.as_array(storage.identity))
-                text = f"({text}, {', '.join(self._inputs.values())})[{self._world.hold(_python_scalar)}({number})]"
+                inputs = ", ".join(self._inputs.values())
+                text = f"({text}, {inputs})[{self._world.hold(_python_scalar)}({number})]"
             self._wholes[storage] = text
         return self._wholes[storage]

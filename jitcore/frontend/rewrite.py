@@ -1,4 +1,4 @@
-"""Rewrites a function so that its control flow and calls go through hooks, which `flow` provides.
+"""Rewrites a function so that its control flow and calls go through hooks, which `hooks` provides.
 
 The body of each branch and loop becomes a nested function over the original's variables, so that a hook
 can run it as plain Python would or trace it into a region. Line numbers are kept.
@@ -10,11 +10,15 @@ import ast
 import copy
 import weakref
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
-from jitcore.frontend.jumps import own_nodes, remove_jumps, running_flag
+from jitcore.frontend.appends import find_appends
+from jitcore.frontend.jumps import RESULT, own_nodes, remove_jumps, running_flag
 from jitcore.frontend.liveness import assigned_names, live_variables
+from jitcore.frontend.packages import STABLE_PACKAGES
 from jitcore.frontend.source import compile_definition, find_definition
+
+Node = TypeVar("Node", bound=ast.AST)
 
 HOOKS = "jitcore_hooks_"
 _NO_PARAMETERS = ast.arguments([], [], None, [], [], None, [])
@@ -53,6 +57,8 @@ def _is_movable(node: ast.AST) -> bool:
 class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self.live: dict[ast.AST, set[str]] = {}
+        self.appends: dict[ast.AST, list[tuple[str, int, bool]]] = {}
+        self.functions: list[ast.FunctionDef] = []  # those around the node being visited
 
     def visit(self, node: ast.AST) -> Any:
         result = super().visit(node)
@@ -64,14 +70,23 @@ class _Rewriter(ast.NodeTransformer):
     # Statements
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        self.functions.append(node)
+        self._rewrite_function(node)
+        return self.functions.pop()
+
+    def _rewrite_function(self, node: ast.FunctionDef) -> None:
         inside = [item for statement in node.body for item in own_nodes(statement)]
         if any(isinstance(item, ast.Yield | ast.YieldFrom) for item in inside):
-            return self.generic_visit(node)
+            declared = [item for item in inside if isinstance(item, ast.Nonlocal)]
+            self.generic_visit(node)
+            node.body[:0] = declared
+            return
         foreign = {
             name for item in inside if isinstance(item, ast.Global | ast.Nonlocal) for name in item.names
         }
         node.body = remove_jumps(node.body)
         self.live |= live_variables(node.body)
+        self.appends |= {} if foreign else find_appends(node.body)
         names = sorted(assigned_names(node.body) - foreign)
         self.generic_visit(node)
         # The nested functions do the assigning, and `nonlocal` needs a binding here, if only a dead one.
@@ -83,10 +98,26 @@ class _Rewriter(ast.NodeTransformer):
             *(_located(item, node.body[0]) for item in prologue),
             *node.body,
         ]
-        return node
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.AST:
         return ast.Pass()
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        if getattr(node.targets[0], "id", None) == RESULT:
+            hook = "exiting" if len(self.functions) == 1 else "returning"
+            node.value = ast.copy_location(_hook(hook, node.value), node)
+        return node
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        if isinstance(node.value, ast.Name) and node.value.id == RESULT:
+            return ast.Return(_hook("returned", node.value))
+        return self.generic_visit(node)
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        self.generic_visit(node)
+        node.exc = node.exc and ast.copy_location(_hook("raising", node.exc), node)
+        return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         return self.generic_visit(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
@@ -134,9 +165,15 @@ class _Rewriter(ast.NodeTransformer):
             ast.Assign([node.target], ast.Name("jitcore_item_", ast.Load())), node.target
         )
         label = ast.Constant(getattr(node.target, "id", "i"))
-        items = _hook("consumed", node.iter) if isinstance(node.iter, ast.Name) else self.visit(node.iter)
+        items = self._iterable(node.iter)
+        appends = ast.parse(repr(self.appends.get(node, [])), mode="eval").body
         body = self._function("jitcore_body_", [target, *node.body], names, "jitcore_item_")
-        return [body, self._loop("for_loop", node, names, items, label)]
+        return [body, self._loop("for_loop", node, names, items, label, _located(appends, node))]
+
+    def _iterable(self, node: ast.expr) -> ast.expr:
+        is_kept = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
+        visited: ast.expr = self.visit(node)
+        return ast.copy_location(_hook("consumed", visited), node) if is_kept else visited
 
     def visit_While(self, node: ast.While) -> Any:
         if node not in self.live:
@@ -178,9 +215,13 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> Any:
         names = [ast.Name(name, ast.Load()) for name in sorted(assigned_names([node]))]
+        is_ours = ast.Constant((getattr(node, "module", None) or "").partition(".")[0] in STABLE_PACKAGES)
         return [
             node,
-            *(ast.Assign([ast.Name(name.id, ast.Store())], _hook("imported", name)) for name in names),
+            *(
+                ast.Assign([ast.Name(name.id, ast.Store())], _hook("imported", name, is_ours))
+                for name in names
+            ),
         ]
 
     visit_ImportFrom = visit_Import
@@ -228,7 +269,7 @@ class _Rewriter(ast.NodeTransformer):
         )
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        is_identity = any(isinstance(item, ast.Is | ast.IsNot) for item in node.ops)
+        is_identity = any(isinstance(item, ast.Is | ast.IsNot | ast.In | ast.NotIn) for item in node.ops)
         movable = _is_movable(node)
         self.generic_visit(node)
         if not movable or (len(node.ops) == 1 and not is_identity):
@@ -240,26 +281,80 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("compare", node.left, *links)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name("sum" | "max" | "min" | "list"), [ast.GeneratorExp() as items], []):
+                # These take every item anyway, and a list can be built by a region.
+                node.args = [ast.copy_location(ast.ListComp(items.elt, items.generators), items)]
         self.generic_visit(node)
         node.func = ast.copy_location(_hook("callee", node.func), node.func)
         return node
 
-    def visit_Subscript(self, node: ast.Subscript | ast.Attribute) -> ast.AST:
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         if not isinstance(node.ctx, ast.Load):
-            node.value = ast.copy_location(_hook("changed", node.value), node.value)
+            node.value = ast.copy_location(_hook("subscripted", node.value), node.value)
         return node
 
-    visit_Attribute = visit_Subscript
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        match node:
+            case ast.Attribute(ast.Call(ast.Name("super"), given, []), name, ast.Load()) if self.functions:
+                names = ["__class__", *(item.arg for item in self.functions[-1].args.args[:1])]
+                pair = given or [ast.Name(item, ast.Load()) for item in names]
+                return _hook("inherited", *map(self.visit, pair), ast.Constant(name))
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            node.value = ast.copy_location(_hook("attributed", node.value), node.value)
+        elif node.attr == "__class__":
+            return _hook("class_of", node.value)
+        return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        def part(item: ast.expr) -> ast.expr:
+            if not isinstance(item, ast.FormattedValue):
+                return item
+            conversion = ast.Constant(chr(item.conversion) if item.conversion > 0 else "")
+            specification = self.visit(item.format_spec or ast.Constant(""))
+            return ast.Tuple([self.visit(item.value), conversion, specification], ast.Load())
+
+        return _hook("joined", *map(part, node.values))
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        is_format = isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str)
+        return _hook("interpolated", node.left, node.right) if is_format else node
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        clause = node.generators[0]
+        members = clause.target.elts if isinstance(clause.target, ast.Tuple) else [clause.target]
+        names = [item.id for item in members if isinstance(item, ast.Name)]
+        is_simple = len(node.generators) == 1 and len(set(names)) == len(members)
+        # A closure made inside would share the variable, which a parameter does not.
+        has_closure = any(isinstance(item, ast.Lambda | ast.GeneratorExp) for item in ast.walk(node.elt))
+        if not is_simple or has_closure or not _is_movable(node):
+            return self.visit_List(node)
+
+        def of_item(expression: ast.expr) -> ast.expr:
+            parameters = ast.arguments([], [*map(ast.arg, names)], None, [], [], None, [])
+            function = ast.copy_location(ast.Lambda(parameters, expression), node)
+            return _hook("unpacking", function) if isinstance(clause.target, ast.Tuple) else function
+
+        tests = [self._condition(item) for item in clause.ifs]
+        test = (
+            of_item(self._connect(ast.copy_location(ast.BoolOp(ast.And(), []), node), tests))
+            if tests
+            else None
+        )
+        element = of_item(self.visit(node.elt))
+        return _hook("comprehension", element, test or ast.Constant(None), self._iterable(clause.iter))
 
     def visit_List(self, node: ast.expr) -> ast.AST:
         self.generic_visit(node)
         return _hook("created", node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
 
-    visit_Dict = visit_Set = visit_ListComp = visit_DictComp = visit_SetComp = visit_List  # type: ignore[assignment]
+    visit_Dict = visit_Set = visit_GeneratorExp = visit_DictComp = visit_SetComp = visit_List
 
 
-def _located(statement: ast.stmt, origin: ast.AST) -> ast.stmt:
+def _located(statement: Node, origin: ast.AST) -> Node:
     for node in ast.walk(statement):
         ast.copy_location(node, origin)
     return statement

@@ -3,53 +3,94 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
 
+import numpy as np
+
+from jitcore.errors import UnsupportedError
 from jitcore.ir import index, scalar
 from jitcore.ir.expr import Index
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 
 
-@dataclass
 class Indexed:
-    """What `range`, `enumerate`, `zip` and `reversed` give when a loop over it could be a region."""
+    """A sequence that a loop can run over as a region. It stands for an object of `python_type`.
 
-    length: Index
-    item: Callable[[Index], Any]
-    is_iterator: bool = True
+    `factors` multiply to the length, and each is the extent of one loop in a nest.
+    """
 
-    def _items(self) -> Iterator[Any]:
-        return map(self.item, range(operator.index(Array.of_index(self.length))))
+    def __init__(self, factors: Sequence[Index], item: Callable[[Index], Any], python_type: type) -> None:
+        self.factors, self.item, self.python_type = index.plain_all(factors), item, python_type
+        self.length = index.plain(index.product(self.factors))
 
-    @functools.cached_property
-    def _iterator(self) -> Iterator[Any]:
-        return self._items()
+    def __len__(self) -> int:
+        return operator.index(Array.of_index(self.length))
 
     def __iter__(self) -> Iterator[Any]:
-        return self._iterator if self.is_iterator else self._items()
+        return map(self.item, range(len(self)))
+
+    def _refuse(self, *arguments: Any) -> NoReturn:
+        raise UnsupportedError(f"a {self.python_type.__name__} of run-time values is compared or printed")
+
+    __eq__ = __repr__ = _refuse
+
+
+class Once(Indexed):
+    """An iterator, which a region can only run over while nothing has been taken from it."""
+
+    rest: Iterator[Any] | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
 
     def __next__(self) -> Any:
-        return next(self._iterator)
+        if self.rest is None:
+            self.rest = super().__iter__()
+        return next(self.rest)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def finish(self, completely: bool) -> None:
+        def unknown() -> NoReturn:
+            raise UnsupportedError("an iterator is used again after a loop left it at a run-time position")
+
+        self.rest = iter(()) if completely else iter(unknown, None)
 
 
 def _range(start: Index, stop: Index, step: Index) -> Indexed:
     distance = scalar.select(step > 0, stop - start, start - stop)
     length = index.maximum(index.ceil_divide(distance, index.maximum(abs(step), 1)), 0)
-    return Indexed(
-        index.plain(length), lambda position: Array.of_index(start + position * step), is_iterator=False
-    )
+    return Indexed([length], lambda position: Array.of_index(start + position * step), range)
 
 
 def as_indexed(items: Any) -> Indexed | None:
     if isinstance(items, range):
         return _range(items.start, items.stop, items.step)
     if isinstance(items, Array) and items.ndim:
-        return Indexed(items.extents[0], lambda position: items[Array.of_index(position)], is_iterator=False)
-    return items if isinstance(items, Indexed) and "_iterator" not in vars(items) else None
+        return Indexed(items.extents[:1], lambda position: items[Array.of_index(position)], np.ndarray)
+    is_started = isinstance(items, Once) and items.rest is not None
+    return items if isinstance(items, Indexed) and not is_started else None
+
+
+def _taken(iterables: Sequence[Any]) -> list[Indexed] | None:
+    """All of `iterables` for another iterator to draw on, if each can be indexed."""
+    columns = [items for items in map(as_indexed, iterables) if items is not None]
+    iterators = [items for items in columns if isinstance(items, Once)]
+    if not columns or len(columns) < len(iterables) or len(set(map(id, iterators))) < len(iterators):
+        return None
+    for items in iterators:
+        items.finish(completely=False)
+    return columns
+
+
+def traced_length(items: Any) -> Any:
+    is_sized = isinstance(items, Indexed) and not isinstance(items, Once)
+    return Array.of_index(items.length) if is_sized else NotImplemented
 
 
 def traced_range(*arguments: Any) -> range | Indexed:
@@ -62,25 +103,61 @@ def traced_range(*arguments: Any) -> range | Indexed:
 
 
 def traced_enumerate(iterable: Any, start: Any = 0) -> Any:
-    items, first = as_indexed(iterable), primitives.as_index(start)
-    if items is None:
+    columns, first = _taken([iterable]), primitives.as_index(start)
+    if columns is None:
         return ((Array.of_index(first + count), item) for count, item in enumerate(iterable))
-    return Indexed(items.length, lambda position: (Array.of_index(first + position), items.item(position)))
+    items = columns[0]
+    return Once(items.factors, lambda at: (Array.of_index(first + at), items.item(at)), enumerate)
 
 
 def traced_zip(*iterables: Any, strict: bool = False) -> Any:
-    columns = [items for items in map(as_indexed, iterables) if items is not None]
-    if not columns or len(columns) < len(iterables):
+    columns = _taken(iterables)
+    if columns is None:
         return zip(*iterables, strict=strict)
     if strict:
         equal = scalar.all_of(scalar.equal(items.length, columns[0].length) for items in columns)
         primitives.check(equal, ValueError, "zip() arguments have different lengths")
     length = functools.reduce(index.minimum, (items.length for items in columns))
-    return Indexed(index.plain(length), lambda position: tuple(items.item(position) for items in columns))
+    return Once([length], lambda position: tuple(items.item(position) for items in columns), zip)
 
 
 def traced_reversed(sequence: Any) -> Any:
-    items = as_indexed(sequence)
+    items = None if isinstance(sequence, Once) else as_indexed(sequence)
     if items is None:
         return reversed(sequence)
-    return Indexed(items.length, lambda position: items.item(items.length - 1 - position))
+    return Once([items.length], lambda position: items.item(items.length - 1 - position), reversed)
+
+
+def _grid(columns: Sequence[Indexed], python_type: type) -> Once:
+    lengths = [items.length for items in columns]
+
+    def item(position: Index) -> tuple[Any, ...]:
+        members = []
+        for items in reversed(columns):
+            divisor = index.maximum(items.length, 1)
+            members.append(items.item(index.plain(position % divisor)))
+            position = position // divisor
+        return tuple(reversed(members))
+
+    return Once(lengths or [1], item, python_type)
+
+
+def traced_product(*iterables: Any, repeat: int = 1) -> Any:
+    # An array's elements are all read before the first item, so only ranges can be read on the way.
+    columns = [items for items in map(as_indexed, iterables) if items is not None]
+    if len(columns) < len(iterables) or any(items.python_type is not range for items in columns):
+        return NotImplemented
+    return _grid(columns * repeat, itertools.product)
+
+
+def traced_ndindex(*shape: Any) -> Once:
+    extents = [*map(primitives.as_index, shape[0] if shape and isinstance(shape[0], tuple) else shape)]
+    for extent in extents:
+        primitives.check(extent >= 0, ValueError, "negative dimensions are not allowed")
+    return _grid([_range(0, extent, 1) for extent in extents], np.ndindex)
+
+
+def traced_ndenumerate(array: Any) -> Once:
+    array = primitives.as_array(array)
+    grid = traced_ndindex(*array.extents)
+    return Once(grid.factors, lambda position: (at := grid.item(position), array[at]), np.ndenumerate)

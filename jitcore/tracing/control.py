@@ -29,6 +29,7 @@ from jitcore.tracing.merging import (
     UNBOUND,
     Form,
     MismatchError,
+    is_constant,
     is_number,
     join_forms,
     leaves_of,
@@ -59,14 +60,22 @@ def _attempt(scope: Scope, function: Callable[[], State]) -> State | Failure:
                 return Failure(type(error).__mro__[1], text, position)
             if is_raised_by_user(error):
                 return Failure(type(error), "", position, error)
-            # Perhaps it only happened because the values are symbolic: eager Python has to say.
-            unsupported = UnsupportedError(f"tracing met {type(error).__name__}: {error}")
-            raise unsupported.with_traceback(error.__traceback__) from None
+            raise as_unsupported(error) from None
+
+
+def as_unsupported(error: Exception) -> UnsupportedError:
+    """For an error that perhaps only happened because values are symbolic: eager Python has to say."""
+    unsupported = UnsupportedError(f"tracing met {type(error).__name__}: {error}")
+    return unsupported.with_traceback(error.__traceback__)
+
+
+def has_effects(nodes: Sequence[graph.Node]) -> bool:
+    return any(isinstance(node, graph.Callback) and not node.pure for node in graph.all_nodes(nodes))
 
 
 def _fail_when(condition: Array | bool, scope: Scope, failure: Failure) -> None:
-    if any(isinstance(node, graph.Callback) and not node.pure for node in graph.all_nodes(scope.nodes)):
-        raise UnsupportedError("a side effect comes before an error that depends on run-time values")
+    if has_effects(scope.nodes):
+        _emit_branch(primitives.as_array(condition), (scope, Scope()), [[], []], [], [])
     primitives.emit_check(primitives.elementwise(lambda holds: ~holds, condition), failure)
 
 
@@ -87,12 +96,37 @@ def _leave(scopes: Sequence[Scope], written: Sequence[Storage], values: Sequence
     for scope in scopes:
         current().scope.read |= scope.read
         current().scope.outdated |= scope.outdated
+        current().scope.modified |= {storage for storage in scope.modified if storage.twins}
+
+
+def _emit_branch(
+    condition: Array,
+    scopes: Sequence[Scope],
+    results: Sequence[list[graph.Value]],
+    new_values: list[graph.Value],
+    sizes: Sequence[Var],
+) -> None:
+    written = list({**scopes[0].written, **scopes[1].written})
+    then, otherwise = (_region(scope, written, [], []) for scope in scopes)
+    for region, values in zip((then, otherwise), results, strict=True):
+        region.results += values
+    inputs = [condition.read(), *(storage.value for storage in written)]
+    carried = [storage.value.like() for storage in written]
+    current().emit(graph.If, inputs, carried + new_values, then=then, otherwise=otherwise, sizes=tuple(sizes))
+    _leave(scopes, written, carried)
+
+
+def bound_by(outer: graph.Node) -> list[Var]:
+    """The symbols that a node, or one inside it, introduces."""
+    found: list[Var] = []
+    for node in graph.all_nodes([outer]):
+        found += [node.var] if isinstance(node, graph.Symbol) else getattr(node, "sizes", ())
+        found += [node.axis.var] if isinstance(node, graph.For) else ()
+    return found
 
 
 def _bound_outside(*scopes: Scope, loop: Var | None = None) -> Callable[[Index], bool]:
-    inner = {loop}
-    for node in (node for scope in scopes for node in graph.all_nodes(scope.nodes)):
-        inner.update([node.var] if isinstance(node, graph.Symbol) else getattr(node, "sizes", ()))
+    inner = {loop, *(symbol for scope in scopes for node in scope.nodes for symbol in bound_by(node))}
     return lambda extent: variables_of([extent]).isdisjoint(inner)
 
 
@@ -126,8 +160,8 @@ def branch(condition: Any, then: Callable[[], State], otherwise: Callable[[], St
     def merge(left: Any, right: Any) -> Any:
         if same_object(left, right) and not _uses_inner_symbols(left, outside):
             return left
-        if (left is None and right is UNBOUND) or (left is UNBOUND and right is None):
-            return None  # the result of a function that has returned nothing on one path so far
+        if (is_constant(left) and right is UNBOUND) or (left is UNBOUND and is_constant(right)):
+            return right if left is UNBOUND else left  # as when only one path has returned so far
         forms.append(join_forms(left, right).within(outside))
         paths[0].append(left)
         paths[1].append(right)
@@ -137,21 +171,13 @@ def branch(condition: Any, then: Callable[[], State], otherwise: Callable[[], St
         merged.append(forms[-1].wrap(values))
         return merged[-1]
 
-    state = [map_leaves(merge, left, right) for left, right in zip(first, second, strict=True)]
-    written = list({**scopes[0].written, **scopes[1].written})
-    regions = []
+    pairs = zip(first, second, strict=True)
+    state = [a if a is b and isinstance(a, tuple) else map_leaves(merge, a, b) for a, b in pairs]
+    results = []
     for scope, path in zip(scopes, paths, strict=True):
         with current().inside(scope):
-            results = [value for form, item in zip(forms, path, strict=True) for value in form.flatten(item)]
-        region = _region(scope, written, [], [])
-        region.results += results
-        regions.append(region)
-    inputs = [condition.read(), *(storage.value for storage in written)]
-    carried = [storage.value.like() for storage in written]
-    current().emit(
-        graph.If, inputs, carried + new_values, then=regions[0], otherwise=regions[1], sizes=tuple(sizes)
-    )
-    _leave(scopes, written, carried)
+            results.append([v for form, item in zip(forms, path, strict=True) for v in form.flatten(item)])
+    _emit_branch(condition, scopes, results, new_values, sizes)
     link_twins(merged, paths)
     return state
 
@@ -175,8 +201,10 @@ class _Loop:
         self.state, self.step, self.axis, self.runs = state, step, axis, runs
         # Numbers are taken to change and arrays to stay, which saves a pass for most loops.
         self.forms = [
-            map_leaves(lambda leaf: Form.of(leaf) if is_number(leaf) else None, item) for item in state
+            map_leaves(lambda leaf: Form.of(leaf) if is_number(leaf) else UNBOUND, item) for item in state
         ]
+
+        self.first_forms = self.forms
 
     def trace(self) -> State:
         for _ in range(_MAX_PASSES):
@@ -187,7 +215,7 @@ class _Loop:
 
     def _trace_once(self) -> State | None:
         builder, scope = current(), Scope()
-        forms = [form for item in self.forms for form in leaves_of(item) if form is not None]
+        forms = [form for item in self.forms for form in leaves_of(item) if form is not UNBOUND]
         blanks = [form.new_values() for form in forms]
         with builder.inside(scope):
             carried = [form.wrap(values) for form, (values, _) in zip(forms, blanks, strict=True)]
@@ -196,6 +224,8 @@ class _Loop:
             entry = self._replace_carried(carried)
         ends = _attempt(scope, lambda: self.step(entry))
         if isinstance(ends, Failure):
+            if self.forms != self.first_forms:
+                raise UnsupportedError("an error is raised in a later iteration of a loop")
             runs = True if self.axis is None else scalar.apply("less", 0, self.axis.extent)
             _fail_when(primitives.as_array(self.state[0] if self.axis is None else runs), scope, ends)
             return self.state
@@ -204,10 +234,10 @@ class _Loop:
 
         finals = self._carried_leaves(ends)
         with builder.inside(scope):
-            self._require_distinct(carried, finals, scope)
             results = [
                 value for form, item in zip(forms, finals, strict=True) for value in form.flatten(item)
             ]
+            self._require_distinct(carried, [values[0] for values, _ in blanks], finals, scope)
         initial = [value for form, item in zip(forms, starts, strict=True) for value in form.flatten(item)]
         written = list(scope.written)
         parameters = [value for values, _ in blanks for value in values]
@@ -220,13 +250,12 @@ class _Loop:
         else:
             builder.emit(graph.For, inputs, outputs, axis=self.axis, **fields)
         _leave([scope], written, outputs[len(parameters) :])
-        return self._results(forms, outputs, carried, starts, finals)
+        return self._results(forms, outputs, starts, finals)
 
     def _results(
         self,
         forms: list[Form],
         outputs: list[graph.Value],
-        carried: list[Array],
         starts: list[Any],
         finals: list[Any],
     ) -> State:
@@ -242,24 +271,25 @@ class _Loop:
     def _carried_leaves(self, state: State) -> list[Any]:
         found: list[Any] = []
         for form, item in zip(self.forms, state, strict=True):
-            map_leaves(lambda form, leaf: form and found.append(leaf), form, item)
+            map_leaves(lambda form, leaf: form is UNBOUND or found.append(leaf), form, item)
         return found
 
     def _replace_carried(self, arrays: Sequence[Array]) -> State:
         supply = iter(arrays)
         pairs = zip(self.forms, self.state, strict=True)
-        return [map_leaves(lambda form, leaf: next(supply) if form else leaf, *pair) for pair in pairs]
+        return [
+            map_leaves(lambda form, leaf: leaf if form is UNBOUND else next(supply), *pair) for pair in pairs
+        ]
 
     def _settled(self, entry: State, ends: State, scope: Scope) -> bool:
         outside = _bound_outside(scope, loop=self.axis.var if self.axis else None)
         self._find_rotation(entry, ends)
 
-        def widen(form: Any, start: Any, before: Any, after: Any) -> Form | None:
-            form = None if form is UNBOUND else form
-            if same_object(before, after) or after is UNBOUND or (after is None and before is UNBOUND):
-                return form if isinstance(form, Form) else None
+        def widen(form: Any, start: Any, before: Any, after: Any) -> Any:
+            if same_object(before, after) or after is UNBOUND or (is_constant(after) and before is UNBOUND):
+                return form
             final = Form.of(after).within(outside)
-            if form is None:
+            if form is UNBOUND:
                 form = replace(final, optional=True) if start is UNBOUND else Form.of(start)
             if isinstance(before, Array) and len(before.extents) == len(final.extents):
                 extents = zip(form.extents, before.extents, final.extents, strict=True)
@@ -274,7 +304,14 @@ class _Loop:
 
         try:
             columns = zip(self.forms, self.state, entry, ends, strict=True)
-            forms = [map_leaves(widen, UNBOUND if form is None else form, *rest) for form, *rest in columns]
+            forms = [map_leaves(widen, *column) for column in columns]
+            # A string or None that only the body assigns is not carried: it is taken to have been there.
+            self.state = [
+                map_leaves(lambda start, end: end if start is UNBOUND and is_constant(end) else start, *pair)
+                if any(map(is_constant, leaves_of(pair[1])))
+                else pair[0]
+                for pair in zip(self.state, ends, strict=True)
+            ]
         except MismatchError as error:
             raise _PeelError(str(error)) from None
         settled, self.forms = forms == self.forms, forms
@@ -298,7 +335,9 @@ class _Loop:
                 order, period = {k: sources[j] for k, j in order.items()}, period + 1
             raise _RotationError(period, sources)
 
-    def _require_distinct(self, carried: list[Array], finals: list[Any], scope: Scope) -> None:
+    def _require_distinct(
+        self, carried: list[Array], parameters: list[graph.Value], finals: list[Any], scope: Scope
+    ) -> None:
         """Refuses a body that writes to an array which, in some iteration, another variable may hold too."""
         if any(
             storage.is_input or storage in scope.read
@@ -308,6 +347,7 @@ class _Loop:
             raise _PeelError(AMBIGUOUS_WRITE)
         changed = scope.modified
         outer = set(scope.written)
+        used = {value for node in graph.all_nodes(scope.nodes) for value in node.inputs}
         for number, (array, item) in enumerate(zip(carried, finals, strict=True)):
             shared = possible_storages(item)
             others = [
@@ -319,8 +359,11 @@ class _Loop:
             writes_other = any(carried[k].storage in changed for k in others) or (
                 escapes and item.storage in outer
             )
-            if writes_other or (array.storage in changed and escapes):
-                raise UnsupportedError(AMBIGUOUS_WRITE)
+            # In the next iteration the variable may be an outer array that has been written since.
+            is_stale = parameters[number] in used and not shared.isdisjoint(outer)
+            may_be_outer = any(other.scope in current().scopes[:-1] for other in shared - array.storage.twins)
+            if writes_other or is_stale or (array.storage in changed and (escapes or may_be_outer)):
+                raise _PeelError(AMBIGUOUS_WRITE)
 
 
 def for_loop(extent: Index, body: Callable[[Index, State], State], state: State, name: str = "i") -> State:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
@@ -14,10 +16,14 @@ from jitcore.ir.dtypes import BOOL, INDEX, INT64, DType, dtype_of
 from jitcore.ir.expr import Index, Var
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value, same_view
-from jitcore.tracing.builder import Storage, current
+from jitcore.tracing.builder import AMBIGUOUS_WRITE, Storage, current
 
 # The value of a variable that has not been assigned on some path.
 UNBOUND: Final = type("Unbound", (), {"__repr__": lambda self: "<unbound>"})()
+
+
+# Merged storage that may stand for only a part of one of its twins.
+_parts: weakref.WeakSet[Storage] = weakref.WeakSet()
 
 
 class MismatchError(UnsupportedError):
@@ -28,6 +34,15 @@ def is_number(item: object) -> bool:
     if isinstance(item, Array):
         return item.kind is not Kind.ARRAY
     return type(item) in primitives.PYTHON_SCALARS or isinstance(item, np.number | np.bool_)
+
+
+def is_constant(item: object) -> bool:
+    return item is None or isinstance(item, str | bytes | np.dtype | enum.Enum | type)
+
+
+def tuple_like(model: tuple[Any, ...], members: Sequence[Any]) -> Any:
+    kind: Any = type(model)
+    return kind._make(members) if hasattr(kind, "_fields") else kind(members)
 
 
 def same_object(left: object, right: object) -> bool:
@@ -57,10 +72,10 @@ def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     if any(
         item is not UNBOUND and (type(item) is not type(model) or len(item) != len(model)) for item in items
     ):
-        raise MismatchError("a variable is a tuple of different lengths, or not a tuple, on different paths")
+        raise MismatchError(f"a variable is a {type(model).__name__} whose make-up differs between paths")
     columns = zip(*([UNBOUND] * len(model) if item is UNBOUND else item for item in items), strict=True)
     members = [map_leaves(function, *column) for column in columns]
-    return type(model)(*members) if hasattr(model, "_fields") else tuple(members)
+    return tuple_like(model, members)
 
 
 @dataclass(frozen=True)
@@ -82,9 +97,8 @@ class Form:
     def of(item: Any) -> Form:
         if isinstance(item, Array):
             optional = item.storage.assigned is not True
-            return Form(
-                item.element_type, item.kind, item.extents, item.order, optional, item.storage.writeable
-            )
+            writeable = item.writeable and item.storage.writeable
+            return Form(item.element_type, item.kind, item.extents, item.order, optional, writeable)
         if not is_number(item):
             raise MismatchError(f"a variable holds a different {type(item).__name__} on different paths")
         return Form(
@@ -196,5 +210,30 @@ def link_twins(merged: Sequence[Array], paths: Sequence[Sequence[Any]]) -> None:
             twins = {storage for storage in possible_storages(item) if storage.scope in scopes}
             twins |= {merged[other].storage for other in range(position) if may_alias(item, path[other])}
             for twin in twins - {array.storage}:
-                array.storage.twins.add(twin)
-                twin.twins.add(array.storage)
+                link(array.storage, twin)
+            if twins and (item.view is not None or item.storage in _parts):
+                _parts.add(array.storage)
+
+
+def link(one: Storage, other: Storage) -> None:
+    one.twins.add(other)
+    other.twins.add(one)
+
+
+def write_back(argument: Storage) -> None:
+    """Gives an argument the writes that went to the variables which may have held it."""
+    builder = current()
+    latest = {storage: number for number, (storage, _, _) in enumerate(builder.journal)}
+    writers = sorted(argument.twins & builder.scope.modified & latest.keys(), key=latest.__getitem__)
+    for storage in writers:
+        is_whole = storage not in _parts and storage.value.shape == argument.value.shape
+        if not (is_whole and argument.writeable and storage.scope is builder.scope):
+            raise UnsupportedError(AMBIGUOUS_WRITE)
+    outdated = builder.scope.outdated - {argument}
+    for storage in writers:
+        builder.scope.outdated = set()
+        is_argument = primitives.elementwise(scalar.equal, storage.identity, argument.identity)
+        Array(argument).assign(
+            primitives.elementwise(scalar.select, is_argument, Array(storage), Array(argument))
+        )
+    builder.scope.outdated = outdated

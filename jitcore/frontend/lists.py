@@ -1,0 +1,204 @@
+"""A list that a loop appends to is a preallocated array, so that the loop can stay a region."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jitcore.errors import UnsupportedError
+from jitcore.frontend.packages import package_of
+from jitcore.frontend.sequences import Indexed
+from jitcore.frontend.text import map_members, members_of
+from jitcore.ir import graph, index
+from jitcore.ir.expr import Index, variables_of
+from jitcore.ops.python_scalars import is_python_scalar
+from jitcore.tracing import control, primitives
+from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.builder import Storage, current
+from jitcore.tracing.merging import Form, is_number, link, possible_storages
+
+# Room is set aside for every append that may happen, so a loop's bound has to be within reason.
+_MAX_UNUSED_BYTES = 1 << 31
+
+
+class Collected(Indexed):
+    """A finished list: the rows of `stacked`, as objects of `kind`. It cannot be changed."""
+
+    def __init__(self, stacked: Array, kind: Kind) -> None:
+        super().__init__(stacked.extents[:1], lambda position: self[Array.of_index(position)], list)
+        self.stacked, self.kind = stacked, kind
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return Collected(self.stacked[key], self.kind)
+        item = self.stacked[Array.of_index(primitives.as_index(key))]
+        return item if item.kind is self.kind else item.copied(self.kind)
+
+
+@dataclass
+class _Buffer:
+    rows: Array
+    count: Array
+    blank: graph.Value
+    setup: list[graph.Node]  # the nodes that make both, which belong before the loop
+
+
+class Collector:
+    """Stands for a list while a loop is traced. `capacity` appends may happen.
+
+    If every iteration appends exactly once, the loop sets `position`, and the length stays known.
+    """
+
+    def __init__(self, first: list[Any], capacity: Index) -> None:
+        self.position: Index | None = None
+        self._first, self._capacity = first, capacity
+        self._buffers: dict[Form, _Buffer] = {}  # types change between the passes over a loop's body
+        self._appended: list[tuple[Array, int]] = []  # each item, and the length of the journal then
+        builder = current()
+        self._scopes = list(builder.scopes)
+        self._start, self._mark = len(builder.scope.nodes), len(builder.journal)
+
+    @contextlib.contextmanager
+    def _before_loop(self) -> Iterator[list[graph.Node]]:
+        builder, scope = current(), self._scopes[-1]
+        scopes, nodes = builder.scopes, scope.nodes
+        builder.scopes, scope.nodes = self._scopes, []
+        try:
+            yield scope.nodes
+        finally:
+            builder.scopes, scope.nodes = scopes, nodes
+
+    def _buffer(self, form: Form, extents: graph.Shape) -> _Buffer:
+        if form not in self._buffers:
+            shape = (len(self._first) + self._capacity, *extents)
+            size = index.plain(index.product(shape) * form.dtype.size)
+            if self.position is None and isinstance(size, int) and size > _MAX_UNUSED_BYTES:
+                raise UnsupportedError("a list may grow too long to set memory aside for it")
+            with self._before_loop() as setup:
+                rows = primitives.empty(shape, form.dtype)
+                count = primitives.as_array(len(self._first)).copied(Kind.ARRAY)
+            self._buffers[form] = _Buffer(rows, count, rows.storage.value, setup)
+        return self._buffers[form]
+
+    def append(self, item: Any) -> None:
+        if not (isinstance(item, Array) or is_number(item)):
+            raise UnsupportedError(f"a loop appends a {type(item).__name__} to a list")
+        array, builder = primitives.as_array(item), current()
+        if array.kind is Kind.ARRAY and not array.ndim:
+            raise UnsupportedError("a loop appends an array of rank zero to a list")
+        buffer = self._buffer(Form(array.element_type, array.kind, array.extents), array.extents)
+        if self.position is None:
+            row: Index = primitives.symbol(buffer.count, 0, buffer.rows.extents[0] - 1)
+            buffer.count.assign(primitives.from_expr(row + 1))
+        else:
+            row = self.position + len(self._first)
+        buffer.rows.viewed(array.extents, lambda *at: (row, *at)).assign(array)
+        self._appended.append((array, len(builder.journal)))
+
+    def finish(self, state: Sequence[Any]) -> Collected | list[Any]:
+        """The list after the loop, which left its variables holding `state`."""
+        used = [(form, b) for form, b in self._buffers.items() if b.rows.storage.value is not b.blank]
+        if not used:
+            return self._first
+        (form, buffer), nodes = used[0], self._scopes[-1].nodes
+        inner = {symbol for node in nodes[self._start :] for symbol in control.bound_by(node)}
+        fits = all(_fits(item, form) for item in self._first)
+        if len(used) > 1 or not fits or not inner.isdisjoint(variables_of(buffer.rows.extents)):
+            raise UnsupportedError("a loop appends items of different types or shapes to a list")
+        self._require_unchanged()
+        for row, item in enumerate(self._first):
+            buffer.rows[row] = item
+        nodes[self._start : self._start] = buffer.setup
+        length = buffer.rows.extents[0]
+        if self.position is None:
+            length = primitives.symbol(buffer.count, len(self._first), length)
+        if form.kind is Kind.ARRAY:
+            # In Python the list holds the arrays themselves, so a later write to one would show in it.
+            items = [*self._first, *(array for array, _ in self._appended)]
+            rebound = [item for item in members_of(list(state)) if _may_be_item(item, form)]
+            shared = {storage for item in (*items, *rebound) for storage in possible_storages(item)}
+            for storage in {buffer.rows.storage, *shared}:
+                link(buffer.rows.storage, storage)
+        stacked = buffer.rows.viewed((length, *buffer.rows.extents[1:]), lambda *at: at)
+        return Collected(stacked, form.kind)
+
+    def _require_unchanged(self) -> None:
+        """Refuses a loop that writes to an array which the list may hold by then."""
+        journal = current().journal
+
+        def written_since(mark: int) -> set[Storage]:
+            return {storage for storage, _, _ in journal[mark:]}
+
+        def is_carried(storage: Storage) -> bool:
+            return isinstance(storage.identity, Array)
+
+        written = written_since(self._mark)
+        for item, mark in [*((item, self._mark) for item in self._first), *self._appended]:
+            shared = possible_storages(item)
+            is_older = any(storage in written and storage.scope in self._scopes for storage in shared)
+            may_return = any(
+                is_carried(s) and _may_be_item(Array(s), Form.of(item)) for s in written if shared
+            )
+            if is_older or may_return or (shared and not shared.isdisjoint(written_since(mark))):
+                raise UnsupportedError("an array is written in place after it was appended to a list")
+
+
+def _fits(item: Any, form: Form) -> bool:
+    if not (isinstance(item, Array) or is_number(item)):
+        return False
+    own = replace(Form.of(item), order=None, optional=False, writeable=True)
+    return own == form or (own.kind is Kind.PYTHON_SCALAR and not form.extents and own.dtype is form.dtype)
+
+
+def _may_be_item(item: Any, form: Form) -> bool:
+    return bool(possible_storages(item)) and item.element_type is form.dtype
+
+
+def is_collected(item: Any) -> bool:
+    return any(isinstance(member, Collected) for member in members_of(item))
+
+
+def call_with_arrays(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Calls a NumPy function or operator, which takes a list as it would the array of its items."""
+    others = [item for item in arguments if not isinstance(item, Collected)]
+    if package_of(function) == "operator" and all(map(is_python_scalar, others)):
+        return NotImplemented
+    library = current().library
+    if package_of(function) == "builtins":
+        arguments = [list(item) if isinstance(item, Collected) else item for item in arguments]
+        return library.call(function, arguments, keywords)
+    arguments, keywords = map_members(
+        lambda item: item.stacked.copied() if isinstance(item, Collected) else item,
+        (arguments, dict(keywords)),
+    )
+    joins = function in (np.stack, np.concatenate, np.vstack) and isinstance(arguments[0], Array)
+    if not joins or len(arguments) + len(keywords) > 1 + ("axis" in keywords):
+        return library.call(function, arguments, keywords)
+    # These would go through the rows one by one.
+    stacked, axis = arguments[0], keywords.get("axis", 0)
+    primitives.check(stacked.extents[0] > 0, ValueError, "need at least one array to concatenate")
+    if function is np.stack or (function is np.vstack and stacked.ndim == 2):
+        return library.call(np.moveaxis, (stacked, 0, axis), {}).copy()
+    if stacked.ndim < 2 or not isinstance(axis, int) or axis:
+        return library.call(function, arguments, keywords)
+    count, rows, *rest = stacked.shape
+    return stacked.reshape(count * rows, *rest)
+
+
+def fold(function: Callable[[Any, Any], Any], *arguments: Any, **keywords: Any) -> Any:
+    """`sum`, `max` or `min` of a collected list."""
+    if len(arguments) != 1 or keywords or not isinstance(items := arguments[0], Collected):
+        return NotImplemented
+    skipped = int(function is not operator.add)
+    if skipped:
+        primitives.check(items.length > 0, ValueError, f"{function.__name__}() arg is an empty sequence")
+
+    def step(position: Index, state: list[Any]) -> list[Any]:
+        return [current().library.call(function, (state[0], items.item(position + skipped)), {})]
+
+    return control.for_loop(items.length - skipped, step, [items.item(0) if skipped else 0])[0]

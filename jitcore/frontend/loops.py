@@ -1,0 +1,189 @@
+"""Python's loops. Each is traced once, as a region.
+
+If that fails because the body needs its index as a Python object, or changes one, the loop is unrolled.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from jitcore.errors import UnsupportedError, user_position
+from jitcore.frontend.flow import Condition, both, branch, truth
+from jitcore.frontend.jumps import RESULT
+from jitcore.frontend.lists import Collector
+from jitcore.frontend.mutation import changed, created
+from jitcore.frontend.objects import world
+from jitcore.frontend.sequences import Indexed, Once, as_indexed
+from jitcore.frontend.variables import Packer, Variables
+from jitcore.ir import index
+from jitcore.ir.expr import Index
+from jitcore.tracing import control, primitives
+from jitcore.tracing.array import Array
+from jitcore.tracing.builder import current
+from jitcore.tracing.control import State
+from jitcore.tracing.merging import UNBOUND
+
+# Past these, compiling an unrolled loop would take longer than it is ever likely to save.
+MAX_UNROLLED_ITERATIONS = 2_000
+MAX_UNROLLED_NODES = 10_000
+# For each list that a loop only appends to: its name, how many appends, and whether one always happens.
+Appends = Sequence[tuple[str, int, bool]]
+
+
+def _is_running(variables: Variables, flag: str | None) -> Condition:
+    return True if flag is None else truth(variables[flag])
+
+
+def _unroll(
+    steps: Iterable[Callable[[], None]], variables: Variables, flag: str | None, cause: Exception | None
+) -> None:
+    start = current().node_count
+    for count, step in enumerate(steps):
+        if count > MAX_UNROLLED_ITERATIONS or current().node_count - start > MAX_UNROLLED_NODES:
+            raise cause or UnsupportedError("a loop over Python objects is too long to unroll")
+        branch(_is_running(variables, flag), step, lambda: None, variables)
+        if _is_running(variables, flag) is False:
+            break
+
+
+def _must_unroll() -> bool:
+    """Whether an earlier attempt found that later code needs this loop's results while tracing."""
+    position = user_position()
+    return world().inputs.is_unrolled(f"{position.file}:{position.line}")
+
+
+def _enter(variables: Variables, packer: Packer, state: State) -> None:
+    # No iteration starts once the function has a result, so the body need not pass one on.
+    pairs = zip(variables.live, state, strict=True)
+    variables.assign([UNBOUND if name == RESULT else packer.unpack(item) for name, item in pairs])
+
+
+def for_loop(
+    body: Callable[[Any], None],
+    variables: Variables,
+    flag: str | None,
+    items: Any,
+    name: str,
+    appends: Appends,
+) -> None:
+    sequence, cause = as_indexed(items), None
+    length = None if sequence is None else sequence.length
+    can_unroll = isinstance(length, int) and length <= MAX_UNROLLED_ITERATIONS
+    is_short = isinstance(length, int) and (length <= control.SHORT_LOOP or bool(appends))
+    if sequence is not None and length not in (0, 1) and not (can_unroll and is_short and _must_unroll()):
+        before = variables.snapshot()
+        try:
+            with current().transaction():
+                _trace_for(body, variables, flag, sequence, name, appends)
+            if isinstance(sequence, Once):
+                sequence.finish(completely=flag is None)
+            return
+        except UnsupportedError as error:
+            if not can_unroll:
+                raise
+            variables.restore(before)
+            cause = error
+    _unroll((functools.partial(body, item) for item in items), variables, flag, cause)
+
+
+def _trace_for(
+    body: Any, variables: Variables, flag: str | None, sequence: Indexed, name: str, appends: Appends
+) -> None:
+    cells, packer = dict(zip(body.__code__.co_freevars, body.__closure__ or (), strict=True)), Packer()
+    lists = {key: cells[key].cell_contents for key, _, _ in appends}
+    collectors = {key: Collector(lists[key], sequence.length * count) for key, count, _ in appends}
+
+    def step(position: Index, state: State) -> State:
+        _enter(variables, packer, state)
+        for key, _, is_certain in appends:
+            collectors[key].position = position if is_certain and flag is None else None
+        body(sequence.item(position))
+        return variables.state(packer)
+
+    try:
+        for key, collector in collectors.items():
+            cells[key].cell_contents = collector
+        if flag is None:
+            state = _nest(sequence.factors, 0, step, variables.state(packer), name)
+        else:
+            state = _stoppable(
+                sequence.length, step, variables.state(packer), variables.live.index(flag), name
+            )
+        lists = {key: collector.finish(state) for key, collector in collectors.items()}
+    finally:
+        for key, items in lists.items():
+            cells[key].cell_contents = items
+    variables.assign(packer.finish(state))
+
+
+def _nest(
+    extents: Sequence[Index], outer: Index, step: Callable[[Index, State], State], state: State, name: str
+) -> State:
+    if not extents:
+        return step(index.plain(outer), state)
+    return control.for_loop(
+        extents[0], lambda at, now: _nest(extents[1:], outer * extents[0] + at, step, now, name), state, name
+    )
+
+
+def _stoppable(
+    length: Index, step: Callable[[Index, State], State], state: State, flag: int, name: str
+) -> State:
+    def counted(now: State) -> State:
+        position = primitives.symbol(primitives.as_array(now[1]), 0, index.plain(length - 1), name)
+        after = step(position, now[2:])
+        more = primitives.elementwise(lambda running: running & (position + 1 < length), after[flag])
+        return [truth(more), Array.of_index(position + 1), *after]
+
+    return control.while_loop(counted, [truth(primitives.from_expr(index.less(0, length))), 0, *state])[2:]
+
+
+def while_loop(
+    body: Callable[[], None], variables: Variables, flag: str | None, test: Callable[[], Condition]
+) -> None:
+    again, packer, cause = test(), Packer(), None
+
+    def step(state: State) -> State:
+        _enter(variables, packer, state[1:])
+        body()
+        return [both(_is_running(variables, flag), test), *variables.state(packer)]
+
+    def trace() -> None:
+        with current().transaction():
+            variables.assign(packer.finish(control.while_loop(step, [again, *variables.state(packer)])[1:]))
+
+    def known_steps() -> Iterator[Callable[[], None]]:
+        nonlocal again
+        while again is True:
+            yield body
+            again = both(_is_running(variables, flag), test)
+
+    if again is True and not _must_unroll():
+        before = variables.snapshot()
+        try:
+            return trace()
+        except UnsupportedError as error:
+            variables.restore(before)
+            cause = error
+    _unroll(known_steps(), variables, None, cause)
+    return None if again is False else trace()
+
+
+def comprehension(element: Callable[[Any], Any], test: Callable[[Any], Condition] | None, items: Any) -> Any:
+    """`[element(item) for item in items if test(item)]`."""
+    collected: Any = created([])
+
+    def body(item: Any) -> None:
+        def append() -> None:
+            (collected if isinstance(collected, Collector) else changed(collected)).append(element(item))
+
+        branch(test is None or test(item), append, lambda: None, nothing)
+
+    nothing, sequence = Variables(lambda: None, ()), as_indexed(items)
+    length = None if sequence is None else sequence.length
+    if test is None and isinstance(length, int) and length <= control.SHORT_LOOP:
+        items = (item for item in items)  # a short list stays a real one
+    for_loop(body, nothing, None, items, "i", [("collected", 1, test is None)])
+    return collected

@@ -1,0 +1,81 @@
+"""Hooks that notice changes to Python objects, which a region or a later call would not repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping, MutableSequence, MutableSet
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jitcore.errors import UnsupportedError
+from jitcore.frontend.objects import Outside, require_changeable, world
+from jitcore.tracing.array import Array
+from jitcore.tracing.builder import current
+
+Item = TypeVar("Item")
+
+CHANGING_METHODS = frozenset({
+    "add", "append", "appendleft", "clear", "difference_update", "discard", "extend", "extendleft", "insert",
+    "intersection_update", "move_to_end", "pop", "popitem", "popleft", "remove", "reverse", "rotate", "send",
+    "setdefault", "sort", "subtract", "symmetric_difference_update", "update", "__delitem__", "__iadd__",
+    "__next__", "__setitem__",
+})  # fmt: skip
+_CHANGEABLE = (MutableSequence, MutableMapping, MutableSet, Iterator, np.ndarray)
+
+
+def created(item: Item) -> Item:
+    if isinstance(item, (*_CHANGEABLE, Outside)):
+        world().scopes.setdefault(id(item), (item, current().scope))
+    return item
+
+
+def frozen(item: Item) -> Item:
+    world().scopes[id(item)] = item, None
+    return item
+
+
+def changed(item: Item) -> Item:
+    if isinstance(item, _CHANGEABLE):
+        require_changeable(item)
+    return item
+
+
+def consumed(items: Item) -> Item:
+    return changed(items) if isinstance(items, Iterator) else items
+
+
+class _Target:
+    """A container that is assigned into."""
+
+    def __init__(self, container: Any) -> None:
+        self.container = container
+
+    def __getitem__(self, key: Any) -> Any:
+        return changed(self.container[key])  # only an augmented assignment reads its target
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        # `table[key] += 1` stores the array that it has just changed in place.
+        container = self.container
+        is_present = isinstance(container, list) or (isinstance(container, dict) and key in container)
+        if not (isinstance(value, Array) and is_present and container[key] is value):
+            changed(container)[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del changed(self.container)[key]
+
+
+def subscripted(container: Any) -> Any:
+    return container if isinstance(container, Array | Outside) else _Target(container)
+
+
+def attributed(owner: Any) -> Any:
+    if not isinstance(owner, Array | Outside | BaseException):
+        raise UnsupportedError(f"an attribute of a {type(owner).__name__} is set")
+    return owner
+
+
+def rebinds_outer_variables() -> None:
+    if len(current().scopes) > 1:
+        raise UnsupportedError(
+            "a function with `nonlocal` is called in a loop or branch that depends on run-time values"
+        )

@@ -1,0 +1,113 @@
+"""Calls to the user's own Numba functions.
+
+Numba widens narrow numbers where NumPy does not. On 64-bit data the two agree, so the function's Python
+source is traced and fuses with its caller. Otherwise the compiled program calls Numba's version.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jitcore.errors import UnsupportedError
+from jitcore.frontend import predictions
+from jitcore.frontend.callbacks import emit_call
+from jitcore.frontend.objects import Outside, identity_of, unwrapped, world
+from jitcore.frontend.packages import package_of
+from jitcore.frontend.sequences import traced_range
+from jitcore.frontend.text import map_members, members_of
+from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, dtype_of
+from jitcore.ir.expr import variables_of
+from jitcore.tracing import control, primitives
+from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.builder import Scope, current
+from jitcore.tracing.merging import Form, is_number, possible_storages
+
+_WIDE = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64, "c": COMPLEX128}
+
+
+def is_numba(item: Any) -> bool:
+    return package_of(item if isinstance(item, type) else type(item)) == "numba"
+
+
+def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    numba, item = sys.modules["numba"], unwrapped(outside)
+    name = f"Numba's {getattr(item, '__name__', 'function')}"
+    if item is numba.prange:
+        return traced_range(*arguments)
+    if isinstance(item, numba.np.ufunc.dufunc.DUFunc):
+        function = identity_of(outside)
+        return emit_call(function, (arguments, keywords), predictions.elementwise(function, name), name)
+    if not isinstance(item, numba.core.registry.CPUDispatcher):
+        raise UnsupportedError(f"{name} cannot be compiled")
+    source = world().adopt(item.py_func, f"{outside.__origin__.source}.py_func")
+    numbers = [x for x in members_of((arguments, dict(keywords))) if isinstance(x, Array) or is_number(x)]
+    takes_any_type = item._can_compile
+    if takes_any_type and all(
+        Form.of(x).dtype in (INT64, FLOAT64, COMPLEX128) or x is True or x is False for x in numbers
+    ):
+        return map_members(_as_python_scalar, source(*arguments, **keywords))
+    return _call_compiled(identity_of(outside), source, arguments, keywords, name)
+
+
+def _as_python_scalar(item: Any) -> Any:
+    """Numba returns Python's numbers."""
+    if isinstance(item, Array) and item.kind is Kind.NUMPY_SCALAR:
+        return primitives.converted(item, _WIDE[item.element_type.kind]).copied(Kind.PYTHON_SCALAR)
+    return item.item() if isinstance(item, np.generic) else item
+
+
+def _call_compiled(
+    function: Any, source: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], name: str
+) -> Any:
+    """Tracing the source aside tells the shapes of the results and what is written; Numba tells the types."""
+    with current().inside(Scope()) as scope:
+        traced = source(*arguments, **keywords)
+    inner = {symbol for node in scope.nodes for symbol in control.bound_by(node)}
+    for item in members_of(traced):
+        is_view = any(storage.scope is not scope for storage in possible_storages(item))
+        if is_view or (isinstance(item, Array) and not inner.isdisjoint(variables_of(item.extents))):
+            raise UnsupportedError(f"{name} returns its argument, or an array whose size depends on the data")
+    written = [k for k, item in enumerate(arguments) if possible_storages(item) & scope.written.keys()]
+    storages = [item.storage for item in members_of((arguments, dict(keywords))) if isinstance(item, Array)]
+    if len(written) != len(scope.written) or any(storages.count(s) != 1 for s in scope.written):
+        raise UnsupportedError(f"{name} writes to an array that is not just one of its arguments")
+
+    def run(*values: Any, **named: Any) -> Any:
+        # Copies, since Numba compiles anew for read-only arrays, and signatures refuse them.
+        values, named = map_members(lambda x: x.copy() if isinstance(x, np.ndarray) else x, (values, named))
+        return function(*values, **named), [values[number] for number in written]
+
+    def predict(fill: predictions.Fill, arrays: list[Array]) -> Any:
+        numba = sys.modules["numba"]
+        values, named = fill([np.zeros([1] * array.ndim, array.dtype) for array in arrays])
+        kinds = [*map(numba.typeof, values)], {key: numba.typeof(value) for key, value in named.items()}
+        template, _, folded, _ = function.get_call_template(*kinds)
+        signature = function.typingctx.resolve_overload(function, template.cases, folded, {})
+        if signature is None:
+            raise UnsupportedError(f"{name} has no signature for these arguments")
+        changed = [arguments[number] for number in written]
+        results = [predictions.Prediction(x.element_type, x.extents, Kind.ARRAY) for x in changed]
+        return _predicted(traced, signature.return_type), results
+
+    result, contents = emit_call(run, (arguments, keywords), predict, name, pure=False)
+    for number, array in zip(written, contents, strict=True):
+        arguments[number].assign(array)
+    return result
+
+
+def _predicted(traced: Any, kind: Any) -> Any:
+    if traced is None:
+        return None
+    if isinstance(traced, tuple):
+        return tuple(_predicted(*pair) for pair in zip(traced, kind, strict=True))
+    form = Form.of(traced)
+    dtype = dtype_of(str(getattr(kind, "dtype", kind)))
+    prediction = predictions.Prediction(dtype, getattr(traced, "extents", ()), Kind.ARRAY)
+    if form.kind is Kind.ARRAY:
+        return prediction
+    return replace(prediction, dtype=_WIDE[dtype.kind], kind=Kind.PYTHON_SCALAR)

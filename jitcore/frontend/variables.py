@@ -1,0 +1,115 @@
+"""A function's variables as the state that branches and loops pass on.
+
+Regions merge tuples member by member, so small lists, dicts and instances are packed into tuples.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any, ClassVar
+
+from jitcore.frontend.mutation import frozen
+from jitcore.frontend.objects import Outside, fields_of, is_local_instance, unwrapped, with_fields
+from jitcore.tracing.array import Array
+from jitcore.tracing.control import State
+from jitcore.tracing.merging import UNBOUND, tuple_like
+
+_MAX_PACKED = 64
+
+
+class _Packed(tuple[Any, ...]):
+    kind: ClassVar[type]
+    keys: ClassVar[tuple[Any, ...]]
+
+
+@functools.lru_cache(maxsize=1024)
+def _packed_type(kind: type, keys: tuple[Any, ...]) -> type[_Packed]:
+    return type(kind.__name__, (_Packed,), {"kind": kind, "keys": keys})
+
+
+def _contents_of(item: Any) -> dict[Any, Any] | None:
+    """What is in a container that can be merged member by member."""
+    if type(item) is list or (type(item) is dict and all(type(key) in (str, int) for key in item)):
+        return None if len(item) > _MAX_PACKED else item if type(item) is dict else dict(enumerate(item))
+    if is_local_instance(item) or (
+        isinstance(item, Outside) and dataclasses.is_dataclass(type(unwrapped(item)))
+    ):
+        return {name: getattr(item, name) for name in fields_of(unwrapped(item))}
+    return None
+
+
+class Packer:
+    """Packs for one branch or loop. What comes out is a copy, so neither it nor its sources may change."""
+
+    def __init__(self) -> None:
+        self._packed: dict[int, tuple[Any, Any]] = {}
+        self._originals: dict[int, Any] = {}
+
+    def pack(self, item: Any) -> Any:
+        if id(item) not in self._packed:
+            if isinstance(item, tuple):
+                packed = tuple_like(item, [self.pack(member) for member in item])
+            elif (contents := _contents_of(item)) is not None:
+                kind: Any = type(unwrapped(item))
+                packed = _packed_type(kind, tuple(contents))(map(self.pack, contents.values()))
+            else:
+                return item
+            self._packed[id(item)], self._originals[id(packed)] = (item, packed), item
+        return self._packed[id(item)][1]
+
+    def unpack(self, item: Any) -> Any:
+        if not isinstance(item, tuple):
+            return item
+        if id(item) in self._originals:
+            return self._originals[id(item)]
+        members = [self.unpack(member) for member in item]
+        if not isinstance(item, _Packed):
+            return tuple_like(item, members)
+        if item.kind is list:
+            return frozen(members)
+        fields = dict(zip(item.keys, members, strict=True))
+        return frozen(fields if item.kind is dict else Outside(with_fields(item.kind, fields), None))
+
+    def finish(self, state: State) -> State:
+        """The state once paths have met."""
+        merged = {type(item) for item in _tuples_in(state) if id(item) not in self._originals}
+        for item, packed in self._packed.values():
+            if isinstance(packed, _Packed) and type(packed) in merged:
+                frozen(item)
+        return [self.unpack(item) for item in state]
+
+
+def _tuples_in(items: Any) -> list[Any]:
+    return [found for item in items if isinstance(item, tuple) for found in (item, *_tuples_in(item))]
+
+
+class Variables:
+    """The variables that a branch or loop assigns. Only the `live` ones are read after it."""
+
+    def __init__(self, mention: Any, live: tuple[str, ...]) -> None:
+        self.cells = dict(zip(mention.__code__.co_freevars, mention.__closure__ or (), strict=True))
+        self.live = live
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return self.cells[name].cell_contents
+        except ValueError:
+            return UNBOUND
+
+    def snapshot(self) -> dict[str, Any]:
+        return {name: self[name] for name in self.cells}
+
+    def restore(self, values: dict[str, Any]) -> None:
+        for name, cell in self.cells.items():
+            cell.cell_contents = value = values.get(name, UNBOUND)
+            if value is UNBOUND:
+                del cell.cell_contents
+            elif isinstance(value, Array) and not (value.storage.value.name or name.startswith("jitcore_")):
+                value.storage.value.name = name
+
+    def state(self, packer: Packer) -> State:
+        return [packer.pack(self[name]) for name in self.live]
+
+    def assign(self, state: State) -> None:
+        self.restore(dict(zip(self.live, state, strict=True)))
