@@ -33,7 +33,7 @@ from jitcore.tracing.operator import op
 
 
 @dataclass(frozen=True)
-class _Sweep:
+class Sweep:
     """How a window of `size` taps moves along one axis of an image, and stops at `count` places."""
 
     extent: Index
@@ -45,7 +45,7 @@ class _Sweep:
     padded: Index
 
     @staticmethod
-    def of(extent: Index, size: Index, padding: Padding, stride: int, dilation: int = 1) -> _Sweep:
+    def of(extent: Index, size: Index, padding: Padding, stride: int, dilation: int = 1) -> Sweep:
         stride, dilation = operator.index(stride), operator.index(dilation)
         positive = scalar.all_of([size > 0, stride > 0, dilation > 0])
         primitives.check(positive, ValueError, "window sizes, strides and dilations must be positive")
@@ -54,10 +54,10 @@ class _Sweep:
             message = "a window of {} does not fit in an image of {}"
             primitives.check(span <= extent, ValueError, message, span, extent)
             count = index.ceil_divide(index.maximum(extent - span + 1, 0), stride)
-            return _Sweep(extent, size, stride, dilation, count, 0, extent)
+            return Sweep(extent, size, stride, dilation, count, 0, extent)
         count = index.ceil_divide(extent, stride)
         extra = index.plain(index.maximum((count - 1) * stride + span - extent, 0))
-        return _Sweep(extent, size, stride, dilation, count, extra // 2, extent + extra)
+        return Sweep(extent, size, stride, dilation, count, extra // 2, extent + extra)
 
     def at(self, place: Index, tap: Index) -> Index:
         """A position in the padded image."""
@@ -72,7 +72,7 @@ class _Sweep:
         return index.minimum(start + self.size, self.extent) - index.maximum(start, 0)
 
 
-def _padded(image: Array, rows: _Sweep, columns: _Sweep) -> Array:
+def _padded(image: Array, rows: Sweep, columns: Sweep) -> Array:
     batch, height, width, channels = image.extents
     if (rows.padded, columns.padded) == (height, width):
         return image
@@ -85,7 +85,7 @@ def _padded(image: Array, rows: _Sweep, columns: _Sweep) -> Array:
     )
 
 
-def _finished(total: Array, bias: Array | None, activation: Activation) -> Any:
+def finished(total: Array, bias: Array | None, activation: Activation) -> Any:
     if bias is not None:
         require_rank(1, bias=bias)
         sizes = bias.extents[0], total.extents[-1]
@@ -122,14 +122,14 @@ def conv_2d(
     outputs, filter_height, filter_width, depth = filters.extents
     groups = _exact_quotient(channels, depth, "the image has {} channels, but the filters take {}")
     per_group = _exact_quotient(outputs, groups, "{} filters cannot be split into {} groups")
-    rows = _Sweep.of(height, filter_height, padding, stride_h, dilation_h_factor)
-    columns = _Sweep.of(width, filter_width, padding, stride_w, dilation_w_factor)
+    rows = Sweep.of(height, filter_height, padding, stride_h, dilation_h_factor)
+    columns = Sweep.of(width, filter_width, padding, stride_w, dilation_w_factor)
     shape = (batch, rows.count, columns.count, outputs, filter_height, filter_width, depth)
     windows = _padded(image, rows, columns).viewed(
         shape, lambda n, y, x, o, i, j, c: (n, rows.at(y, i), columns.at(x, j), o // per_group * depth + c)
     )
     total = contract(windows, filters.viewed(shape, lambda *at: at[3:]), (4, 5, 6))
-    return _finished(total, bias, fused_activation_function)
+    return finished(total, bias, fused_activation_function)
 
 
 @op(builtin="DEPTHWISE_CONV_2D", options_table="DepthwiseConv2DOptions")
@@ -156,24 +156,24 @@ def depthwise_conv_2d(
     if stated := operator.index(depth_multiplier):
         message = "depth_multiplier is {}, but there are {} filters for each channel"
         primitives.check(scalar.equal(stated, multiplier), ValueError, message, stated, multiplier)
-    rows = _Sweep.of(height, filter_height, padding, stride_h, dilation_h_factor)
-    columns = _Sweep.of(width, filter_width, padding, stride_w, dilation_w_factor)
+    rows = Sweep.of(height, filter_height, padding, stride_h, dilation_h_factor)
+    columns = Sweep.of(width, filter_width, padding, stride_w, dilation_w_factor)
     shape = (batch, rows.count, columns.count, outputs, filter_height, filter_width)
     windows = _padded(image, rows, columns).viewed(
         shape, lambda n, y, x, o, i, j: (n, rows.at(y, i), columns.at(x, j), o // multiplier)
     )
     total = contract(windows, filters.viewed(shape, lambda n, y, x, o, i, j: (0, i, j, o)), (4, 5))
-    return _finished(total, bias, fused_activation_function)
+    return finished(total, bias, fused_activation_function)
 
 
 def _pool(
     image: Array, padding: Padding, sizes: Sequence[int], strides: Sequence[int]
-) -> tuple[_Sweep, _Sweep, tuple[Index, ...]]:
+) -> tuple[Sweep, Sweep, tuple[Index, ...]]:
     """The sweeps down and across, and the shape of all windows together."""
     require_rank(4, image=image)
     require_one_type(image, floating=True)
     rows, columns = (
-        _Sweep.of(extent, operator.index(size), padding, stride)
+        Sweep.of(extent, operator.index(size), padding, stride)
         for extent, size, stride in zip(image.extents[1:3], sizes, strides, strict=True)
     )
     batch, _, _, channels = image.extents
@@ -203,6 +203,23 @@ def average_pool_2d(
     return activated(windows.sum((4, 5)) / counts, fused_activation_function)
 
 
+@op(builtin="L2_POOL_2D", options_table="Pool2DOptions")
+def l2_pool_2d(
+    image: Array,
+    *,
+    padding: Padding = Padding.VALID,
+    stride_w: int = 1,
+    stride_h: int = 1,
+    filter_width: int = 1,
+    filter_height: int = 1,
+    fused_activation_function: Activation = Activation.NONE,
+) -> Any:
+    """The root of the mean square of each window."""
+    window = {"filter_width": filter_width, "filter_height": filter_height}
+    mean = average_pool_2d(image * image, padding=padding, stride_w=stride_w, stride_h=stride_h, **window)
+    return activated(np.sqrt(mean), fused_activation_function)
+
+
 @op(builtin="MAX_POOL_2D", options_table="Pool2DOptions")
 def max_pool_2d(
     image: Array,
@@ -220,6 +237,13 @@ def max_pool_2d(
     return activated(windows.max((4, 5)), fused_activation_function)
 
 
+def _unshuffled(weights: Array) -> Array:
+    """The matrix whose elements are stored in the order [rows / 16, columns, 16]."""
+    _exact_quotient(weights.extents[0], 16, "shuffled weights have {} rows, which is not a multiple of {}")
+    blocks = shapes.reshape(weights, (-1, weights.extents[1], 16))
+    return blocks.viewed(weights.extents, lambda row, column: (row // 16, column, row % 16))
+
+
 @op(builtin="FULLY_CONNECTED", options_table="FullyConnectedOptions")
 def fully_connected(
     x: Array,
@@ -235,9 +259,10 @@ def fully_connected(
     """`x @ weights.T + bias`. Without `keep_num_dims`, `x` is first reshaped to rows of the right length."""
     require_rank(2, weights=weights)
     require_one_type(x, weights, bias, floating=True)
-    WeightsFormat(weights_format)  # refuses the shuffled layouts
+    if WeightsFormat(weights_format) is WeightsFormat.SHUFFLED16X1FLOAT32:
+        weights = _unshuffled(weights)
     rows = x if keep_num_dims else shapes.reshape(x, (-1, weights.extents[1]))
-    return _finished(rows @ shapes.transpose(weights), bias, fused_activation_function)
+    return finished(rows @ shapes.transpose(weights), bias, fused_activation_function)
 
 
 @op(builtin="BATCH_MATMUL", options_table="BatchMatMulOptions")

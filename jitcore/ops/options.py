@@ -6,11 +6,14 @@ An enum has only the members that are implemented, so a file that uses another o
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
+from jitcore.ir import scalar
+from jitcore.ir.expr import Index
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 
@@ -45,6 +48,7 @@ class Activation(Choice):
 
 class WeightsFormat(Choice):
     DEFAULT = 0
+    SHUFFLED16X1FLOAT32 = 127
 
 
 class TensorType(Choice):
@@ -91,6 +95,17 @@ def require_rank(rank: int, **operands: Array) -> None:
     for role, operand in operands.items():
         if operand.ndim != rank:
             raise error_like(ValueError, f"{role} must have {rank} dimensions, not {operand.ndim}")
+
+
+def require_shape(operand: Array | None, shape: Sequence[Index], role: str) -> Array:
+    """`operand`, with its sizes written as in `shape`."""
+    if operand is None:
+        raise error_like(TypeError, f"{role} must be given")
+    require_rank(len(shape), **{role: operand})
+    for axis, sizes in enumerate(zip(shape, operand.extents, strict=True)):
+        message = f"dimension {axis} of {role} must be {{}}, not {{}}"
+        primitives.check(scalar.equal(*sizes), ValueError, message, *sizes)
+    return operand.viewed(shape, lambda *at: at)
 
 
 def require_one_type(*operands: Array | None, floating: bool = False) -> None:

@@ -1,0 +1,76 @@
+"""Circle's activations that are not a plain clamp or one of NumPy's functions, and FAKE_QUANT."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitcore.errors import error_like
+from jitcore.ops.options import Activation, activated, require_one_type
+from jitcore.tracing.array import Array
+from jitcore.tracing.operator import op
+
+
+@op(builtin="RELU_0_TO_1")
+def relu_0_to_1(x: Array) -> Any:
+    return np.minimum(np.maximum(x, 0), 1)
+
+
+@op(builtin="ELU")
+def elu(x: Array) -> Any:
+    require_one_type(x, floating=True)
+    return np.where(x < 0, np.expm1(x), x)
+
+
+@op(builtin="HARD_SWISH")
+def hard_swish(x: Array) -> Any:
+    require_one_type(x, floating=True)
+    return x * activated(x + 3, Activation.RELU6) / 6
+
+
+@op(builtin="LEAKY_RELU", options_table="LeakyReluOptions")
+def leaky_relu(x: Array, *, alpha: float = 0.2) -> Any:
+    require_one_type(x, floating=True)
+    return np.where(x > 0, x, x * float(alpha))
+
+
+@op(builtin="PRELU")
+def prelu(x: Array, alpha: Array) -> Any:
+    """A leaky ReLU whose slopes broadcast against `x`."""
+    require_one_type(x, alpha, floating=True)
+    return np.where(x >= 0, x, x * alpha)
+
+
+@op(builtin="LOG_SOFTMAX", options_table="LogSoftmaxOptions")
+def log_softmax(x: Array) -> Any:
+    """Along the last axis."""
+    require_one_type(x, floating=True)
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def round_half_up(x: Any) -> Any:
+    # Adding a half first would round the number just below 0.5 to 1.
+    whole = np.floor(x)
+    return whole + (x - whole >= 0.5)
+
+
+@op(builtin="FAKE_QUANT", options_table="FakeQuantOptions")
+def fake_quant(
+    x: Array, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Any:
+    """Rounds to `2**num_bits` levels from `min` to `max`, which are shifted so that zero is one of them.
+
+    `narrow_range` leaves out one level, as in TensorFlow. LiteRT does not run that form.
+    """
+    require_one_type(x, floating=True)
+    low, high, bits = x.dtype.type(float(min)), x.dtype.type(float(max)), operator.index(num_bits)
+    if not (low < high and 2 <= bits <= 16):
+        raise error_like(ValueError, f"cannot quantize from {low} to {high} with {bits} bits")
+    first, last = x.dtype.type(bool(narrow_range)), x.dtype.type(2**bits - 1)
+    step = (high - low) / (last - first)
+    zero = round_half_up(np.clip(first - low / step, first, last))
+    low, high = (first - zero) * step, (last - zero) * step
+    return round_half_up((np.clip(x, low, high) - low) * (1 / step)) * step + low
