@@ -36,8 +36,8 @@ from jitcore.frontend.inputs import History
 from jitcore.ir import graph
 from jitcore.ir.dtypes import dtype_of
 from jitcore.tracing.builder import is_tracing
-from jitcore.tracing.control import as_unsupported
 from jitcore.tracing.operator import Operator
+from jitcore.tracing.regions import as_unsupported
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -116,9 +116,9 @@ def _call_library(function: Any, arguments: Sequence[Any], keywords: Mapping[str
     definition = library.implementation(function)
     traced = is_traced(given) or (package in _NUMERIC_PACKAGES and lists.is_collected(given))
     calls_back = any(callable(unwrapped(item)) and not isinstance(item, type) for item in given)
-    if definition is not None and package != "operator":
-        if traced or calls_back or package == "builtins" or getattr(definition, "creates", False):
-            return created(library.call(function, arguments, keywords))
+    is_wanted = traced or calls_back or package == "builtins" or getattr(definition, "creates", False)
+    if definition is not None and package != "operator" and is_wanted:
+        return created(library.call(function, arguments, keywords))
     if not is_pure(function) or (traced and package in _NUMERIC_PACKAGES):
         return library.call(function, arguments, keywords)
     if package not in _GENERIC_PACKAGES and (traced or calls_back or _has_object(given)):
@@ -152,7 +152,7 @@ def _instantiate(kind: Any, arguments: Sequence[Any], keywords: Mapping[str, Any
     instance = created(Outside(object.__new__(kind), None))
     if kind.__init__ is object.__init__:
         object.__init__(unwrapped(instance), *arguments, **keywords)
-    elif dataclasses.is_dataclass(kind) and kind.__init__.__code__.co_filename == "<string>":
+    elif hasattr(kind, "__dataclass_fields__") and kind.__init__.__code__.co_filename == "<string>":
         _initialize_dataclass(instance, arguments, keywords)
     else:
         instance.__getattr__("__init__")(*arguments, **keywords)

@@ -20,8 +20,8 @@ from jitcore.frontend.outputs import Outputs, arrays_in
 from jitcore.ir.graph import Graph
 from jitcore.tracing import primitives
 from jitcore.tracing.builder import Builder, current
-from jitcore.tracing.control import has_effects
 from jitcore.tracing.merging import is_number, write_back
+from jitcore.tracing.regions import has_effects
 
 
 def is_certain(error: Exception) -> bool:

@@ -13,11 +13,11 @@ from jitcore.frontend.objects import fields_of, identity_of, is_local_instance, 
 from jitcore.frontend.sequences import Indexed, Once
 from jitcore.frontend.text import members_of
 from jitcore.frontend.variables import Packer, Variables
-from jitcore.tracing import control, primitives
+from jitcore.tracing import control, primitives, regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import current
-from jitcore.tracing.control import State
-from jitcore.tracing.merging import UNBOUND, is_constant, is_number, may_alias
+from jitcore.tracing.merging import UNBOUND, is_constant, is_number
+from jitcore.tracing.regions import State
 
 Condition = Array | bool
 
@@ -81,15 +81,15 @@ def _is(left: Any, right: Any) -> Condition:
 
 def _is_same_array(left: Array, right: Array) -> bool:
     inputs = {item.storage: item for item in world().inputs.items}
-    if left.kind is Kind.ARRAY and right.kind is Kind.ARRAY:
-        if not may_alias(left, right) and not (left.storage.twins and right.storage.is_input):
-            if not (left.storage.is_input and right.storage.is_input):
-                return False
-            if left.view is None and right.view is None:
-                first, second = inputs[left.storage], inputs[right.storage]
-                is_same = first.example is second.example
-                world().guard(f"({first.source} is {second.source}) is {is_same}")
-                return is_same
+    are_arrays = left.kind is Kind.ARRAY and right.kind is Kind.ARRAY
+    if are_arrays and left.storage in inputs and right.storage in inputs:
+        if left.view is None and right.view is None:
+            first, second = inputs[left.storage], inputs[right.storage]
+            is_same = first.example is second.example
+            world().guard(f"({first.source} is {second.source}) is {is_same}")
+            return is_same
+    elif are_arrays and left.storage is not right.storage and not (left.storage.twins or right.storage.twins):
+        return False
     raise UnsupportedError("`is` compares arrays or numbers whose identity is only known at run time")
 
 
@@ -124,7 +124,7 @@ def handling() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, JitcoreError) or is_raised_by_user(error):
             raise
-        raise control.as_unsupported(error) from None
+        raise regions.as_unsupported(error) from None
     finally:
         current().open_handlers -= 1
 

@@ -17,7 +17,7 @@ from jitcore.frontend.text import map_members, members_of
 from jitcore.ir import graph, index
 from jitcore.ir.expr import Index, variables_of
 from jitcore.ops.python_scalars import is_python_scalar
-from jitcore.tracing import control, primitives
+from jitcore.tracing import control, primitives, regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Storage, current
 from jitcore.tracing.merging import Form, is_number, link, possible_storages
@@ -106,7 +106,7 @@ class Collector:
         if not used:
             return self._first
         (form, buffer), nodes = used[0], self._scopes[-1].nodes
-        inner = {symbol for node in nodes[self._start :] for symbol in control.bound_by(node)}
+        inner = {symbol for node in nodes[self._start :] for symbol in regions.bound_by(node)}
         fits = all(_fits(item, form) for item in self._first)
         if len(used) > 1 or not fits or not inner.isdisjoint(variables_of(buffer.rows.extents)):
             raise UnsupportedError("a loop appends items of different types or shapes to a list")

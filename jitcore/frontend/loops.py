@@ -22,8 +22,8 @@ from jitcore.ir.expr import Index
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import current
-from jitcore.tracing.control import State
 from jitcore.tracing.merging import UNBOUND
+from jitcore.tracing.regions import State
 
 # Past these, compiling an unrolled loop would take longer than it is ever likely to save.
 MAX_UNROLLED_ITERATIONS = 2_000

@@ -22,7 +22,7 @@ from jitcore.frontend.sequences import traced_range
 from jitcore.frontend.text import map_members, members_of
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, dtype_of
 from jitcore.ir.expr import variables_of
-from jitcore.tracing import control, primitives
+from jitcore.tracing import primitives, regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Scope, current
 from jitcore.tracing.merging import Form, is_number, possible_storages
@@ -67,7 +67,7 @@ def _call_compiled(
     """Tracing the source aside tells the shapes of the results and what is written; Numba tells the types."""
     with current().inside(Scope()) as scope:
         traced = source(*arguments, **keywords)
-    inner = {symbol for node in scope.nodes for symbol in control.bound_by(node)}
+    inner = {symbol for node in scope.nodes for symbol in regions.bound_by(node)}
     for item in members_of(traced):
         is_view = any(storage.scope is not scope for storage in possible_storages(item))
         if is_view or (isinstance(item, Array) and not inner.isdisjoint(variables_of(item.extents))):

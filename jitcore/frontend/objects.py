@@ -218,7 +218,7 @@ class Outside:
         item = self.__origin__.item
         if isinstance(other, np.dtype) and isinstance(item, type):
             return other == item
-        if type(item).__eq__ is object.__eq__ or callable(item):
+        if inspect.getattr_static(type(item), "__eq__") is vars(object)["__eq__"] or callable(item):
             return identity_of(self) is identity_of(other)
         return _special("__eq__")(self, other)
 

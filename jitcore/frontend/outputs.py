@@ -48,7 +48,7 @@ def _python_scalar(array: Any) -> Any:
 
 
 class Outputs:
-    """`expression` rebuilds the result from `results`, the program's tuple, and its arguments.
+    """`expression` rebuilds the result from the program's arguments and from `results`, its tuple.
 
     On a device, scalars stay where they are, and a view is returned as a copy.
     """
@@ -92,9 +92,9 @@ class Outputs:
         if id(item) in self._world.copies:
             return self._world.copies[id(item)][2]
         if isinstance(item, Outside):
+            instance, source = item.__origin__
             return (
-                item.__origin__.source
-                or f"{hold(with_fields)}({hold(type(unwrapped(item)))}, {self._rebuild(fields_of(unwrapped(item)))})"
+                source or f"{hold(with_fields)}({hold(type(instance))}, {self._rebuild(fields_of(instance))})"
             )
         members = (
             "".join(f"{self._rebuild(member)}, " for member in _members(item))

@@ -23,8 +23,10 @@ _PURE_BUILTINS = frozenset({
     "pow", "repr", "round", "sorted", "sum",
 })  # fmt: skip
 # The functions of the other stable packages are pure, but for these modules and names.
-_IMPURE_MODULES = ("jitcore", "numpy.lib._npyio_impl", "numpy.random", "numpy.testing", "scipy.io")
-_IMPURE_MODULES += ("scipy.optimize", "scipy.sparse", "scipy.stats", "scipy.cluster", "scipy.datasets")
+_IMPURE_MODULES = (
+    "jitcore", "numpy.lib._npyio_impl", "numpy.random", "numpy.testing", "scipy.cluster", "scipy.datasets",
+    "scipy.io", "scipy.optimize", "scipy.sparse", "scipy.stats",
+)  # fmt: skip
 _IMPURE_NAMES = frozenset({
     "datetime64", "delitem", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "geterr", "info",
     "load", "loadtxt", "memmap", "open_memmap", "printoptions", "save", "savetxt", "savez",

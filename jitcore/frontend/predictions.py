@@ -122,7 +122,7 @@ def _dummy(shape: Sequence[int], dtype: DType) -> Any:
         data = np.cumsum(data).reshape(shape) / max(data.size, 1)
         data /= max(np.sum(data), 1) if len(shape) == 1 else max(shape, default=2)
     if len(shape) > 1:
-        data += 2 * np.eye(*shape[-2:])
+        data += 2 * np.eye(shape[-2], shape[-1])
     data = np.asarray(data, dtype.numpy)
     data.flags.writeable = False
     return data
@@ -131,9 +131,9 @@ def _dummy(shape: Sequence[int], dtype: DType) -> Any:
 def _probe(function: Any, name: str, fill: Fill, dummies: list[Any]) -> Any:
     arguments, keywords = fill(dummies)
     for option, value in keywords.items():
-        if option.startswith(_REFUSED_OPTIONS) and option != "full_matrices":
-            if value is not None and value is not False:
-                raise UnsupportedError(f"{name} with `{option}` cannot be compiled")
+        is_refused = option.startswith(_REFUSED_OPTIONS) and option != "full_matrices"
+        if is_refused and value is not None and value is not False:
+            raise UnsupportedError(f"{name} with `{option}` cannot be compiled")
     try:
         with warnings.catch_warnings(action="ignore"):
             result = function(*arguments, **keywords)

@@ -32,10 +32,10 @@ def rewritten_code(code: CodeType, namespace: dict[str, Any]) -> CodeType | None
         definition = copy.deepcopy(find_definition(code, namespace))
         if isinstance(definition, ast.FunctionDef):
             definition.decorator_list = []
-        tree = definition and ast.fix_missing_locations(_Rewriter().visit(definition))
-        by_file[code.co_filename] = tree and compile_definition(
-            tree, code.co_filename, (*code.co_freevars, HOOKS)
-        )
+        by_file[code.co_filename] = None
+        if definition is not None:
+            tree = ast.fix_missing_locations(_Rewriter().visit(definition))
+            by_file[code.co_filename] = compile_definition(tree, code.co_filename, (*code.co_freevars, HOOKS))
     return by_file[code.co_filename]
 
 

@@ -64,7 +64,7 @@ class Once(Indexed):
 
 def _range(start: Index, stop: Index, step: Index) -> Indexed:
     distance = scalar.select(step > 0, stop - start, start - stop)
-    length = index.maximum(index.ceil_divide(distance, index.maximum(abs(step), 1)), 0)
+    length = index.maximum(index.ceil_divide(distance, index.maximum(index.maximum(step, -step), 1)), 0)
     return Indexed([length], lambda position: Array.of_index(start + position * step), range)
 
 

@@ -75,11 +75,11 @@ def _copy(item: Any, deep: bool = False) -> Any:
         return item.copied() if item.kind is Kind.ARRAY else item
     if not deep and type(item) in (list, dict):
         return item.copy()
-    if isinstance(item, Outside) and not deep and dataclasses.is_dataclass(original := unwrapped(item)):
-        if not hasattr(original, "__copy__"):
-            fields = {name: getattr(item, name) for name in fields_of(original)}
-            return Outside(with_fields(type(original), fields), None)
-    raise UnsupportedError(f"copying a {_type_of(item).__name__} cannot be compiled")
+    kind = _type_of(item)
+    if not deep and dataclasses.is_dataclass(kind) and not hasattr(kind, "__copy__"):
+        fields = {name: getattr(item, name) for name in fields_of(unwrapped(item))}
+        return Outside(with_fields(kind, fields), None)
+    raise UnsupportedError(f"copying a {kind.__name__} cannot be compiled")
 
 
 def _errstate(**settings: Any) -> Any:

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 from jitcore.frontend.mutation import frozen
 from jitcore.frontend.objects import Outside, fields_of, is_local_instance, unwrapped, with_fields
 from jitcore.tracing.array import Array
-from jitcore.tracing.control import State
 from jitcore.tracing.merging import UNBOUND, tuple_like
+from jitcore.tracing.regions import State
 
 _MAX_PACKED = 64
 

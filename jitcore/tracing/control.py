@@ -13,18 +13,14 @@ from typing import Any
 
 from jitcore.errors import (
     Failure,
-    InternalError,
-    JitcoreError,
     UnsupportedError,
-    is_raised_by_user,
-    user_position,
 )
 from jitcore.ir import graph, index, scalar
-from jitcore.ir.expr import Expr, Index, Var, variables_of
+from jitcore.ir.expr import Expr, Index, Var
 from jitcore.ir.index import Axis
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
-from jitcore.tracing.builder import AMBIGUOUS_WRITE, Scope, Storage, current
+from jitcore.tracing.builder import AMBIGUOUS_WRITE, Scope, current
 from jitcore.tracing.merging import (
     UNBOUND,
     Form,
@@ -38,96 +34,14 @@ from jitcore.tracing.merging import (
     possible_storages,
     same_object,
 )
+from jitcore.tracing.regions import State, as_region, attempt, bound_outside, emit_branch, fail_when, leave
 
-State = list[Any]
+__all__ = ["SHORT_LOOP", "State", "branch", "for_loop", "while_loop"]
+
 # A loop whose arrays change shape is unrolled up to this many iterations, so that the steps can fuse.
 SHORT_LOOP = 32
 # Types settle in two or three passes; each one can only widen them.
 _MAX_PASSES = 12
-
-
-def _attempt(scope: Scope, function: Callable[[], State]) -> State | Failure:
-    """Traces `function`. An error that eager Python would raise there becomes one to raise at run time."""
-    with current().inside(scope):
-        try:
-            return function()
-        except (UnsupportedError, InternalError, RecursionError, MemoryError):
-            raise
-        except Exception as error:
-            position = user_position(error.__traceback__)
-            if isinstance(error, JitcoreError):
-                text = str(error).replace("{", "{{").replace("}", "}}")
-                return Failure(type(error).__mro__[1], text, position)
-            if is_raised_by_user(error):
-                return Failure(type(error), "", position, error)
-            raise as_unsupported(error) from None
-
-
-def as_unsupported(error: Exception) -> UnsupportedError:
-    """For an error that perhaps only happened because values are symbolic: eager Python has to say."""
-    unsupported = UnsupportedError(f"tracing met {type(error).__name__}: {error}")
-    return unsupported.with_traceback(error.__traceback__)
-
-
-def has_effects(nodes: Sequence[graph.Node]) -> bool:
-    return any(isinstance(node, graph.Callback) and not node.pure for node in graph.all_nodes(nodes))
-
-
-def _fail_when(condition: Array | bool, scope: Scope, failure: Failure) -> None:
-    if has_effects(scope.nodes):
-        _emit_branch(primitives.as_array(condition), (scope, Scope()), [[], []], [], [])
-    primitives.emit_check(primitives.elementwise(lambda holds: ~holds, condition), failure)
-
-
-def _region(
-    scope: Scope, written: Sequence[Storage], parameters: list[graph.Value], results: list[graph.Value]
-) -> graph.Region:
-    """`scope` as a region that carries `parameters`, then the contents of `written`."""
-    carried = {storage.value: storage.value.like() for storage in written}
-    finals = [scope.written.get(storage, storage.value) for storage in written]
-    region = graph.Region([*parameters, *carried.values()], scope.nodes, [*results, *finals])
-    graph.replace_uses(region, carried)
-    return region
-
-
-def _leave(scopes: Sequence[Scope], written: Sequence[Storage], values: Sequence[graph.Value]) -> None:
-    for storage, value in zip(written, values, strict=True):
-        storage.replace(value)
-    for scope in scopes:
-        current().scope.read |= scope.read
-        current().scope.outdated |= scope.outdated
-        current().scope.modified |= {storage for storage in scope.modified if storage.twins}
-
-
-def _emit_branch(
-    condition: Array,
-    scopes: Sequence[Scope],
-    results: Sequence[list[graph.Value]],
-    new_values: list[graph.Value],
-    sizes: Sequence[Var],
-) -> None:
-    written = list({**scopes[0].written, **scopes[1].written})
-    then, otherwise = (_region(scope, written, [], []) for scope in scopes)
-    for region, values in zip((then, otherwise), results, strict=True):
-        region.results += values
-    inputs = [condition.read(), *(storage.value for storage in written)]
-    carried = [storage.value.like() for storage in written]
-    current().emit(graph.If, inputs, carried + new_values, then=then, otherwise=otherwise, sizes=tuple(sizes))
-    _leave(scopes, written, carried)
-
-
-def bound_by(outer: graph.Node) -> list[Var]:
-    """The symbols that a node, or one inside it, introduces."""
-    found: list[Var] = []
-    for node in graph.all_nodes([outer]):
-        found += [node.var] if isinstance(node, graph.Symbol) else getattr(node, "sizes", ())
-        found += [node.axis.var] if isinstance(node, graph.For) else ()
-    return found
-
-
-def _bound_outside(*scopes: Scope, loop: Var | None = None) -> Callable[[Index], bool]:
-    inner = {loop, *(symbol for scope in scopes for node in scope.nodes for symbol in bound_by(node))}
-    return lambda extent: variables_of([extent]).isdisjoint(inner)
 
 
 def _uses_inner_symbols(item: Any, outside: Callable[[Index], bool]) -> bool:
@@ -141,16 +55,16 @@ def branch(condition: Any, then: Callable[[], State], otherwise: Callable[[], St
     if isinstance(condition, bool):
         return then() if condition else otherwise()
     scopes = Scope(), Scope()
-    first = _attempt(scopes[0], then)
+    first = attempt(scopes[0], then)
     if isinstance(first, Failure):
-        _fail_when(condition, scopes[0], first)
+        fail_when(condition, scopes[0], first)
         return otherwise()
-    second = _attempt(scopes[1], otherwise)
+    second = attempt(scopes[1], otherwise)
     if isinstance(second, Failure):
-        _fail_when(primitives.elementwise(lambda holds: ~holds, condition), scopes[1], second)
+        fail_when(primitives.elementwise(lambda holds: ~holds, condition), scopes[1], second)
         return then()
 
-    outside = _bound_outside(*scopes)
+    outside = bound_outside(*scopes)
     forms: list[Form] = []
     paths: tuple[list[Any], list[Any]] = [], []
     merged: list[Array] = []
@@ -177,7 +91,7 @@ def branch(condition: Any, then: Callable[[], State], otherwise: Callable[[], St
     for scope, path in zip(scopes, paths, strict=True):
         with current().inside(scope):
             results.append([v for form, item in zip(forms, path, strict=True) for v in form.flatten(item)])
-    _emit_branch(condition, scopes, results, new_values, sizes)
+    emit_branch(condition, scopes, results, new_values, sizes)
     link_twins(merged, paths)
     return state
 
@@ -222,12 +136,12 @@ class _Loop:
             starts = self._carried_leaves(self.state)
             link_twins(carried, [starts])
             entry = self._replace_carried(carried)
-        ends = _attempt(scope, lambda: self.step(entry))
+        ends = attempt(scope, lambda: self.step(entry))
         if isinstance(ends, Failure):
             if self.forms != self.first_forms:
                 raise UnsupportedError("an error is raised in a later iteration of a loop")
             runs = True if self.axis is None else scalar.apply("less", 0, self.axis.extent)
-            _fail_when(primitives.as_array(self.state[0] if self.axis is None else runs), scope, ends)
+            fail_when(primitives.as_array(self.state[0] if self.axis is None else runs), scope, ends)
             return self.state
         if not self._settled(entry, ends, scope):
             return None
@@ -241,7 +155,7 @@ class _Loop:
         initial = [value for form, item in zip(forms, starts, strict=True) for value in form.flatten(item)]
         written = list(scope.written)
         parameters = [value for values, _ in blanks for value in values]
-        body = _region(scope, written, parameters, results)
+        body = as_region(scope, written, parameters, results)
         inputs = [*initial, *(storage.value for storage in written)]
         outputs = [value.like() for value in body.parameters]
         fields = {"body": body, "sizes": tuple(size for _, sizes in blanks for size in sizes)}
@@ -249,7 +163,7 @@ class _Loop:
             builder.emit(graph.While, inputs, outputs, **fields)
         else:
             builder.emit(graph.For, inputs, outputs, axis=self.axis, **fields)
-        _leave([scope], written, outputs[len(parameters) :])
+        leave([scope], written, outputs[len(parameters) :])
         return self._results(forms, outputs, starts, finals)
 
     def _results(
@@ -269,10 +183,10 @@ class _Loop:
         return self._replace_carried(after)
 
     def _carried_leaves(self, state: State) -> list[Any]:
-        found: list[Any] = []
+        found: list[tuple[Any, Any]] = []
         for form, item in zip(self.forms, state, strict=True):
-            map_leaves(lambda form, leaf: form is UNBOUND or found.append(leaf), form, item)
-        return found
+            map_leaves(lambda *pair: found.append(pair), form, item)
+        return [leaf for form, leaf in found if form is not UNBOUND]
 
     def _replace_carried(self, arrays: Sequence[Array]) -> State:
         supply = iter(arrays)
@@ -282,7 +196,7 @@ class _Loop:
         ]
 
     def _settled(self, entry: State, ends: State, scope: Scope) -> bool:
-        outside = _bound_outside(scope, loop=self.axis.var if self.axis else None)
+        outside = bound_outside(scope, loop=self.axis.var if self.axis else None)
         self._find_rotation(entry, ends)
 
         def widen(form: Any, start: Any, before: Any, after: Any) -> Any:

@@ -133,7 +133,7 @@ class Form:
         )
 
     def holding(self, item: Any) -> Form:
-        """Widened if `item` is a Python int that does not fit, like a sentinel of -1 among unsigned values."""
+        """Widened if `item` is a Python int that does not fit, like -1 among unsigned values."""
         if (
             type(item) is int
             and self.dtype.is_integer
