@@ -1,2 +1,7 @@
-"""Circle and TFLite files. `reader` and `writer` convert between bytes and a `Subgraph`; `importer` and
-`exporter` between a `Subgraph` and the graph IR."""
+"""Circle and TFLite files, in three forms.
+
+    bytes  -- container.unpack -->  ModelFile  -- reader -->  Subgraph  -- importer -->  graph IR
+           <--  packer.pack    --              <-- writer --            <-- exporter --
+
+A `ModelFile` is everything in a file, whether or not it can run. A `Subgraph` is what its operators mean.
+"""

@@ -1,50 +1,56 @@
-"""Parses a Circle or TFLite file. The bindings verify nothing, so what is used is checked here."""
+"""Works out what the subgraphs of a `ModelFile` compute, and checks all that running them relies on."""
 
 from __future__ import annotations
 
 import collections
 import math
-import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from circle_schema import circle
 from numpy.typing import NDArray
 
 from jitcore.errors import ModelError
 from jitcore.ops.catalogue import circle_operators
 from jitcore.ops.options import TensorType
-from jitcore.serialize import schema
-from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
+from jitcore.serialize import custom, schema
+from jitcore.serialize.container import ModelFile, damaged, entry, text, vector
+from jitcore.serialize.sparsity import densified
+from jitcore.serialize.subgraph import Operation, Quantization, Subgraph, Tensor
+from jitcore.tracing.operator import Operator
 
 _TYPES = {member.value: member.dtype for member in TensorType}
 _NAMES_SHOWN = 3
+_MAX_NESTING = 16
 
 
-def read(data: bytes) -> Subgraph:
-    """The main subgraph. Its constants are views of `data` where that is aligned."""
-    if not data:
-        raise ModelError("the file is empty")
-    if data[4:8] not in (schema.CIRCLE, schema.TFLITE):
-        raise ModelError("not a Circle or TFLite model: bytes 4 to 8 are neither CIR0 nor TFL3")
-    try:
-        model = circle.Model.ModelT.InitFromPackedBuf(data, 0)
-    except (struct.error, ValueError, TypeError, IndexError):
-        raise _damaged("it refers to data beyond its end") from None
-    if not model.subgraphs:
-        raise _damaged("it has no subgraph")
-    reader = _Reader(model, data)
-    subgraphs = [reader.subgraph(stored) for stored in model.subgraphs]
-    if reader.unsupported:
-        lists = (f"{kind}: {_listed(kind, [*names])}" for kind, names in sorted(reader.unsupported.items()))
-        raise ModelError(f"not supported yet: {'; '.join(lists)}")
-    _verify_order(subgraphs[0])
-    return subgraphs[0]
+class Signature(NamedTuple):
+    """A way into a model: a subgraph, and other names for its inputs and outputs."""
+
+    subgraph: Subgraph
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
 
 
-def _damaged(cause: str) -> ModelError:
-    return ModelError(f"the file is truncated or damaged: {cause}")
+def read(
+    file: ModelFile, custom_operators: Mapping[str, Operator] | None = None
+) -> tuple[Subgraph, dict[str, Signature]]:
+    """The main subgraph and the signatures. Constants are views of the file where that is aligned."""
+    reader = _Reader(file, {**custom.KNOWN_OPERATORS, **(custom_operators or {})})
+    main = reader.subgraph(0)
+    return main, {text(item.signatureKey): reader.signature(item) for item in file.tables.signatureDefs or ()}
+
+
+def require_supported(subgraph: Subgraph) -> None:
+    kinds = collections.defaultdict(list)
+    for kind, name in dict.fromkeys(subgraph.unsupported):
+        kinds[kind].append(name)
+    if kinds:
+        lists = (f"{kind}: {_listed(kind, names)}" for kind, names in sorted(kinds.items()))
+        raise ModelError(f"not supported: {'; '.join(lists)}")
+    if not subgraph.outputs:
+        raise damaged("it has no outputs")
 
 
 def _listed(kind: str, names: list[str]) -> str:
@@ -54,114 +60,154 @@ def _listed(kind: str, names: list[str]) -> str:
     return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN} more"
 
 
-def _vector(stored: Any) -> tuple[int, ...]:
-    return () if stored is None else tuple(map(int, stored))
-
-
-def _text(stored: bytes | None) -> str:
-    return (stored or b"").decode(errors="replace")
-
-
-def _entry(entries: Sequence[Any] | None, number: int, kind: str) -> Any:
-    if entries is None or not 0 <= number < len(entries):
-        raise _damaged(f"there is no {kind} {number}")
-    return entries[number]
-
-
 class _Reader:
     """Goes on past what is not supported, so that one error can list all of it."""
 
-    def __init__(self, model: Any, data: bytes) -> None:
-        self._model, self._data = model, data
-        self.unsupported: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    def __init__(self, file: ModelFile, custom_operators: Mapping[str, Operator]) -> None:
+        self._file, self._custom_operators = file, custom_operators
+        self._subgraphs: dict[int, Subgraph] = {}
+        self._tensors: dict[int, list[Tensor]] = {}
+        self._open: list[Subgraph] = []  # the subgraph being read, after those that call it
 
-    def subgraph(self, stored: Any) -> Subgraph:
-        tensors = [self._tensor(item, number) for number, item in enumerate(stored.tensors or ())]
-        operations = [self._operation(item, tensors) for item in stored.operators or ()]
+    def _refuse(self, kind: str, name: str) -> None:
+        self._open[-1].unsupported.append((kind, name))
+
+    def signature(self, stored: Any) -> Signature:
+        subgraph, tensors = self.subgraph(stored.subgraphIndex), self._tensors[stored.subgraphIndex]
         inputs, outputs = (
-            [_entry(tensors, number, "tensor") for number in _vector(numbers)]
-            for numbers in (stored.inputs, stored.outputs)
+            {text(item.name): entry(tensors, item.tensorIndex, "tensor") for item in items or ()}
+            for items in (stored.inputs, stored.outputs)
         )
-        return Subgraph(_text(stored.name) or "main", inputs, [item for item in operations if item], outputs)
+        subgraph = replace(subgraph, inputs=[*inputs.values()], outputs=[*outputs.values()])
+        _verify_order(subgraph)
+        return Signature(subgraph, tuple(inputs), tuple(outputs))
+
+    def subgraph(self, number: int) -> Subgraph:
+        if number in self._subgraphs:
+            return self._subgraphs[number]
+        if len(self._open) == _MAX_NESTING:
+            raise damaged(f"a subgraph calls itself, or calls are nested more than {_MAX_NESTING} deep")
+        stored = entry(self._file.tables.subgraphs, number, "subgraph")
+        foreign = [("parts of the file", name) for name in self._file.foreign]
+        subgraph = Subgraph(text(stored.name) or "main", [], [], [], foreign)
+        self._open.append(subgraph)
+        tensors = [self._tensor(item, position) for position, item in enumerate(stored.tensors or ())]
+        subgraph.inputs, subgraph.outputs = _chosen(tensors, stored.inputs), _chosen(tensors, stored.outputs)
+        operations = [self._operation(item, tensors) for item in stored.operators or ()]
+        subgraph.operations = [item for item in operations if item]
+        _verify_order(subgraph)
+        self._subgraphs[number], self._tensors[number] = self._open.pop(), tensors
+        return subgraph
 
     def _tensor(self, stored: Any, number: int) -> Tensor:
-        name, shape = _text(stored.name) or f"tensor_{number}", _vector(stored.shape)
-        if min(shape, default=0) < 0:
-            raise _damaged(f"the tensor {name!r} has the shape {shape}")
-        dtype, quantization = _TYPES.get(stored.type, np.dtype(np.void)), stored.quantization
-        is_scaled = quantization and quantization.scale is not None and len(quantization.scale)
+        name, shape = text(stored.name) or f"tensor_{number}", vector(stored.shape)
+        # Some converters mark an open size in the shape itself.
+        sizes = [*enumerate(shape), *enumerate(vector(stored.shapeSignature))]
+        open_axes = frozenset(axis for axis, extent in sizes if extent < 0)
+        shape = tuple(1 if extent < 0 else extent for extent in shape)
+        tensor = Tensor(_TYPES.get(stored.type, np.dtype(np.void)), shape, name, None, open_axes)
+        tensor.is_variable = bool(stored.isVariable)
+        # Converters leave ranges and scales on float tensors, where they mean nothing.
+        parameters = stored.quantization if tensor.dtype.kind in "iu" else None
+        tensor.quantization = _quantization(tensor, parameters)
         features = {
             schema.name_of("TensorType", stored.type): stored.type not in _TYPES,
-            # Converters leave ranges and scales on float tensors, where they mean nothing.
-            "quantized": dtype.kind != "f" and (is_scaled or (quantization and quantization.detailsType)),
-            "sparse": stored.sparsity is not None,
-            "variable": stored.isVariable,
-            "compressed or external": stored.compressionType,
+            "quantized": tensor.quantization,
+            "blockwise or custom quantized": parameters and parameters.detailsType,
+            "compressed": stored.compressionType,
         }
-        open_axes = frozenset(axis for axis, n in enumerate(_vector(stored.shapeSignature)) if n < 0)
-        tensor = Tensor(dtype, shape, name, None, open_axes)
         for feature in filter(features.get, features):
-            self.unsupported[f"{feature} tensors"][repr(name)] = None
-        if not any(features.values()):
-            tensor.data = self._contents(tensor, stored.buffer)
+            self._refuse(f"{feature} tensors", repr(name))
+        if stored.type in _TYPES and not stored.compressionType:
+            tensor.data = _contents(tensor, self._file.contents(stored), stored.sparsity)
         return tensor
 
-    def _contents(self, tensor: Tensor, number: int) -> NDArray[Any] | None:
-        if number == 0 and not self._model.buffers:
-            return None
-        buffer = _entry(self._model.buffers, number, "buffer")
-        # Files beyond 2 GiB keep their data behind the flatbuffer.
-        is_behind = buffer.offset > 1
-        raw = (
-            memoryview(self._data)[buffer.offset : buffer.offset + buffer.size] if is_behind else buffer.data
-        )
-        size, wanted = 0 if raw is None else len(raw), math.prod(tensor.shape) * tensor.dtype.itemsize
-        if not size and not is_behind:
-            return None if wanted else np.empty(tensor.shape, tensor.dtype)
-        if size != wanted:
-            raise _damaged(f"the tensor {tensor.name!r} needs {wanted} bytes, but has {size}")
-        stored = np.frombuffer(raw, tensor.dtype.newbyteorder("<")).reshape(tensor.shape)
-        return np.require(stored, tensor.dtype, "A")
-
     def _operation(self, stored: Any, tensors: list[Tensor]) -> Operation | None:
-        code = _entry(self._model.operatorCodes, stored.opcodeIndex, "operator code")
-        # Old files fill only the one-byte field, and Circle's own codes are negative: the larger will not do.
-        is_extended = code.deprecatedBuiltinCode in (0, schema.EXTENDED_CODE)
-        name = schema.name_of(
-            "BuiltinOperator", code.builtinCode if is_extended else code.deprecatedBuiltinCode
-        )
-        operator = circle_operators().get(name)
+        name, custom_name = self._file.builtin(stored), None
+        operator = schema.CONTROL_OPERATORS.get(name) or circle_operators().get(name)
+        if name == "CUSTOM":
+            custom_name = text(self._file.operator_code(stored).customCode)
+            operator = self._custom_operators.get(custom_name)
+        inputs = [None if n == -1 else entry(tensors, n, "tensor") for n in vector(stored.inputs)]
+        outputs = _chosen(tensors, stored.outputs)
         if operator is None:
-            self.unsupported["operators"][f"{name} {_text(code.customCode)}".strip()] = None
+            self._refuse("operators", self._file.operator_name(stored))
             return None
-        inputs = [None if n == -1 else _entry(tensors, n, "tensor") for n in _vector(stored.inputs)]
-        operation = Operation(
-            operator, inputs, [_entry(tensors, n, "tensor") for n in _vector(stored.outputs)]
-        )
+        operation = Operation(operator, inputs, outputs, custom=custom_name)
+        operation.intermediates = tuple(_chosen(tensors, stored.intermediates))
+        if name in schema.CONTROL_OPERATORS:
+            operation.subgraphs = self._called(name, stored.builtinOptions)
+            return operation
+        try:
+            if custom_name is None:
+                operation.options = self._builtin_options(operation, stored)
+            else:
+                operation.options = custom.read_options(operator, stored.customOptions)
+        except ValueError as error:
+            self._refuse("options", f"{self._file.operator_name(stored)} ({error})")
+        return operation
+
+    def _builtin_options(self, operation: Operation, stored: Any) -> dict[str, Any]:
+        operator, name = operation.operator, operation.operator.builtin
         for position, role in schema.constant_operands(operator).items():
-            if any(tensor and tensor.data is None for tensor in inputs[position : position + 1]):
-                self.unsupported["operators"][f"{name} with a computed {role}"] = None
+            if any(tensor and tensor.data is None for tensor in operation.inputs[position : position + 1]):
+                self._refuse("operators", f"{name} with a computed {role}")
         kind = schema.name_of("BuiltinOptions", stored.builtinOptionsType)
         if operator.option_parameters and kind not in (operator.options_table, "NONE"):
-            raise _damaged(f"{name} has {kind} for its options")
+            raise damaged(f"{name} has {kind} for its options")
+        return schema.read_options(operation, stored.builtinOptions)
+
+    def _called(self, builtin: str, options: Any) -> tuple[Subgraph, ...]:
+        numbers = schema.called_subgraphs(builtin, options)
+        if numbers is None:
+            raise damaged(f"{builtin} does not name its subgraphs")
+        called = tuple(map(self.subgraph, numbers))
+        self._open[-1].unsupported += dict.fromkeys(item for other in called for item in other.unsupported)
+        return called
+
+
+def _chosen(tensors: list[Tensor], numbers: Any) -> list[Tensor]:
+    return [entry(tensors, number, "tensor") for number in vector(numbers)]
+
+
+def _quantization(tensor: Tensor, stored: Any) -> Quantization | None:
+    if stored is None or stored.scale is None or not len(stored.scale):
+        return None
+    scale, zero_point = np.array(stored.scale, np.float32), np.array(vector(stored.zeroPoint) or [0], np.int64)
+    # Real files give the bias of a depthwise convolution the axis of its filter.
+    axis = stored.quantizedDimension if len(scale) > 1 and len(tensor.shape) > 1 else 0
+    fits = len(scale) == 1 or (axis >= 0 and tensor.shape[axis : axis + 1] == scale.shape)
+    if not fits or len(zero_point) not in (1, len(scale)):
+        counts = f"{len(scale)} scales and {len(zero_point)} zero points along axis {axis}"
+        raise damaged(f"the tensor {tensor.name!r} of shape {tensor.shape} has {counts}")
+    return Quantization(scale, np.resize(zero_point, scale.shape), axis)
+
+
+def _contents(tensor: Tensor, raw: NDArray[np.uint8], sparsity: Any) -> NDArray[Any] | None:
+    stored_type, wanted = tensor.dtype.newbyteorder("<"), math.prod(tensor.shape) * tensor.dtype.itemsize
+    if sparsity is not None:
         try:
-            operation.options = schema.read_options(operation, stored.builtinOptions)
-        except ValueError as error:
-            self.unsupported["options"][f"{name} ({error})"] = None
-        return operation
+            return densified(raw.view(stored_type).astype(tensor.dtype), tensor.shape, sparsity)
+        except (ValueError, IndexError) as error:
+            raise damaged(f"the sparse tensor {tensor.name!r} is inconsistent: {error}") from None
+    if wanted and not raw.size:
+        return None
+    if raw.size != wanted:
+        raise damaged(f"the tensor {tensor.name!r} needs {wanted} bytes, but has {raw.size}")
+    return np.require(raw.view(stored_type).reshape(tensor.shape), tensor.dtype, "A")
 
 
 def _verify_order(subgraph: Subgraph) -> None:
+    if subgraph.unsupported:
+        return  # operations and data are missing
     defined = set(subgraph.inputs)
 
     def require_defined(tensors: Sequence[Tensor | None]) -> None:
         for tensor in tensors:
-            if tensor is not None and tensor.data is None and tensor not in defined:
-                raise _damaged(f"the tensor {tensor.name!r} is used before anything computes it")
+            if tensor and tensor.data is None and not tensor.is_variable and tensor not in defined:
+                raise damaged(f"the tensor {tensor.name!r} is used before anything computes it")
 
     for operation in subgraph.operations:
         require_defined(operation.inputs)
         defined.update(operation.outputs)
     require_defined(subgraph.outputs)
-    if not subgraph.outputs:
-        raise _damaged("it has no outputs")

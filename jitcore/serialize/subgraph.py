@@ -1,4 +1,4 @@
-"""A model as its file sees it: tensors, and the Circle operators between them in the order they run."""
+"""What a model computes: tensors, and the Circle operators between them in the order they run."""
 
 from __future__ import annotations
 
@@ -11,38 +11,73 @@ from numpy.typing import NDArray
 from jitcore.tracing.operator import Operator
 
 
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """`real = scale * (stored - zero_point)`. Both are vectors: of one item, or of one per slice of `axis`."""
+
+    scale: NDArray[np.float32]
+    zero_point: NDArray[np.int64]
+    axis: int = 0
+
+
 @dataclass(eq=False)
 class Tensor:
-    """`data` makes it a constant. Along the `open_axes`, `shape` is only an example."""
+    """`data` makes it a constant, or is the first value of a variable, which is kept between calls.
+
+    Along the `open_axes`, `shape` is only an example.
+    """
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     name: str = ""
     data: NDArray[Any] | None = None
     open_axes: frozenset[int] = frozenset()
+    quantization: Quantization | None = None
+    is_variable: bool = False
 
     @property
     def signature(self) -> tuple[int | None, ...]:
         return tuple(None if axis in self.open_axes else extent for axis, extent in enumerate(self.shape))
 
     def admits(self, shape: tuple[Any, ...]) -> bool:
+        """A size that is only known at run time may be any."""
         pairs = zip(self.signature, shape, strict=False)
-        return len(shape) == len(self.shape) and all(own is None or own == other for own, other in pairs)
+        fits = all(own is None or not isinstance(other, int) or own == other for own, other in pairs)
+        return len(shape) == len(self.shape) and fits
 
 
 @dataclass(eq=False)
 class Operation:
-    """An input is None where an optional one is left out. Options that are not listed have their defaults."""
+    """An input is None where an optional one is left out. Options that are not listed have their defaults.
+
+    IF has its two branches as `subgraphs`, and WHILE its condition and its body. `custom` is the name of a
+    CUSTOM operator. `intermediates` only carry the quantization of values inside an operator.
+    """
 
     operator: Operator
     inputs: list[Tensor | None]
     outputs: list[Tensor]
     options: dict[str, Any] = field(default_factory=dict)
+    subgraphs: tuple[Subgraph, ...] = ()
+    custom: str | None = None
+    intermediates: tuple[Tensor, ...] = ()
 
 
 @dataclass(eq=False)
 class Subgraph:
+    """`unsupported` has the kind and name of all that keeps it from running, in the subgraphs it calls too."""
+
     name: str
     inputs: list[Tensor]
     operations: list[Operation]
     outputs: list[Tensor]
+    unsupported: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def variables(self) -> list[Tensor]:
+        """The state that it and the subgraphs it calls use. An input is no state: the caller supplies it."""
+        found = [item for item in self.outputs if item.is_variable]
+        for operation in self.operations:
+            found += [item for item in operation.inputs if item and item.is_variable]
+            found += [item for called in operation.subgraphs for item in called.variables]
+        return [item for item in dict.fromkeys(found) if item not in self.inputs]

@@ -1,0 +1,50 @@
+"""CUSTOM operators: their options, and those that are known without being asked for."""
+
+from __future__ import annotations
+
+import inspect
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+from numpy.typing import NDArray
+
+from jitcore.tracing.operator import Operator
+
+# An operator with an option of this name gets the bytes as they are.
+RAW_OPTIONS = "custom_options"
+
+
+def decoded(stored: NDArray[np.uint8] | None) -> dict[str, Any] | None:
+    """The options, if they are a flexbuffer map, as is the custom but not the rule."""
+    if stored is None or not stored.size:
+        return {}
+    try:
+        root = flexbuffers.GetRoot(stored.tobytes())
+        return root.Value if root.IsMap else None
+    except (struct.error, ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        return None
+
+
+def read_options(operator: Operator, stored: NDArray[np.uint8] | None) -> dict[str, Any]:
+    """Raises `ValueError` unless `operator` takes all that the file gives it."""
+    if RAW_OPTIONS in operator.option_parameters:
+        return {RAW_OPTIONS: b"" if stored is None else stored.tobytes()}
+    options = decoded(stored)
+    if options is None:
+        raise ValueError(f"they are no flexbuffer map, so {operator.name} must take `{RAW_OPTIONS}`")
+    parameters = inspect.signature(operator.definition).parameters.values()
+    unknown = options.keys() - operator.option_parameters.keys()
+    if unknown and all(item.kind is not item.VAR_KEYWORD for item in parameters):
+        raise ValueError(f"{operator.name} does not take {', '.join(sorted(unknown))}")
+    return options
+
+
+def written_options(options: Mapping[str, Any]) -> NDArray[np.uint8]:
+    raw = options[RAW_OPTIONS] if RAW_OPTIONS in options else flexbuffers.Dumps(dict(options))
+    return np.frombuffer(raw, np.uint8)
+
+
+KNOWN_OPERATORS: dict[str, Operator] = {}
