@@ -3,34 +3,50 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitcore import api, pipeline
 from jitcore.backends import registry
 from jitcore.backends.base import DeviceArray, Executable
-from jitcore.errors import ModelError, error_like
+from jitcore.errors import ModelError, UnsupportedError, error_like
 from jitcore.explain import Explanation
 from jitcore.ir.graph import Graph
-from jitcore.serialize import exporter, importer, reader, schema, writer
-from jitcore.serialize.subgraph import Subgraph, Tensor
+from jitcore.serialize import container, exporter, files, importer, packer, reader, schema, writer
+from jitcore.serialize.subgraph import Quantization, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import is_tracing
+from jitcore.tracing.operator import Operator
 
 
 class TensorInfo(NamedTuple):
-    """An input or output. `signature` is `shape` with None for each size that the file leaves open."""
+    """An input or output as the file declares it. `signature` is `shape` with None for each open size."""
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     signature: tuple[int | None, ...]
+    quantization: Quantization | None
+
+
+@dataclass
+class _Loaded:
+    """What a model and its signatures share. A variable that is not in `state` has its first value."""
+
+    file: container.ModelFile
+    source: str
+    backend: str | None
+    signatures: dict[str, reader.Signature]
+    state: dict[Tensor, Any] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 def _never(*inputs: Any) -> Any:
@@ -38,18 +54,42 @@ def _never(*inputs: Any) -> Any:
 
 
 class Model:
-    """A loaded model. Call it with one array for each of `inputs`; it is compiled on the first call."""
+    """A loaded model. Call it with an array for each of `inputs`, in order or by name.
 
-    def __init__(self, subgraph: Subgraph, source: str, backend: str | None) -> None:
-        self._subgraph, self._source, self._backend = subgraph, source, backend
+    It is compiled on the first call, which is also when anything that cannot run is reported.
+    """
+
+    def __init__(self, loaded: _Loaded, entry: reader.Signature) -> None:
+        self._loaded, self._source, self._subgraph = loaded, loaded.source, entry.subgraph
+        self._variables = entry.subgraph.variables
         self._executables: dict[object, Executable] = {}
         # The latest program, if it checks its own arguments: then a call needs no Python beyond `__call__`.
         self._latest: Callable[..., Any] = _never
-        with _naming(source):
-            self.graph = importer.build_graph(subgraph, [(tensor.shape, None) for tensor in subgraph.inputs])
-        self.inputs = tuple(_describe(tensor, tensor.shape) for tensor in subgraph.inputs)
-        pairs = zip(subgraph.outputs, self.graph.outputs, strict=True)
-        self.outputs = tuple(_describe(tensor, value.shape) for tensor, value in pairs)
+        self.inputs = tuple(map(_describe, entry.input_names, entry.subgraph.inputs))
+        self.outputs = tuple(map(_describe, entry.output_names, entry.subgraph.outputs))
+
+    @functools.cached_property
+    def signatures(self) -> dict[str, Signature]:
+        return {key: Signature(self._loaded, entry) for key, entry in self._loaded.signatures.items()}
+
+    @property
+    def metadata(self) -> dict[str, bytes]:
+        file = self._loaded.file
+        return {
+            container.text(item.name): file.contents(item).tobytes() for item in file.tables.metadata or ()
+        }
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """The graph for the shapes in the file. Variables are extra inputs, and their next values outputs."""
+        layouts = [(tensor.shape, None) for tensor in self._subgraph.inputs + self._variables]
+        with _naming(self._source):
+            return importer.build_graph(self._subgraph, layouts)
+
+    def reset(self) -> None:
+        """Gives the variable tensors their first values again."""
+        with self._loaded.lock:
+            self._loaded.state.clear()
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -58,36 +98,60 @@ class Model:
         )
         return f"<Model {self._source} ({inputs}) -> ({outputs})>"
 
-    def __call__(self, *inputs: Any) -> Any:
-        results = self._latest(*inputs) if len(inputs) == len(self.inputs) else NotImplemented
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        results = self._latest(*inputs) if len(inputs) == len(self.inputs) and not named else NotImplemented
         if results is NotImplemented:
-            results = self._call_slowly(inputs)
+            results = self._call_slowly(self._checked(inputs, named))
         return results[0] if len(results) == 1 else results
 
-    def explain(self, *inputs: Any) -> Explanation:
+    def explain(self, /, *inputs: Any, **named: Any) -> Explanation:
         """What a call with these inputs compiles to; with none, a call with the shapes in the file."""
-        examples = inputs or [np.zeros(item.shape, item.dtype) for item in self.inputs]
-        arrays = self._checked(examples)
+        if not inputs and not named:
+            inputs = tuple(np.zeros(item.shape, item.dtype) for item in self.inputs)
+        arrays = self._checked(inputs, named) + [tensor.first_value() for tensor in self._variables]
         with api.compiling:
-            graph, (backend, reason) = self._graph_for(arrays), api.choose_backend(self._backend, arrays)
+            graph, (backend, reason) = (
+                self._graph_for(arrays),
+                api.choose_backend(self._loaded.backend, arrays),
+            )
             program = pipeline.lower(graph, backend.target)
             return Explanation.of(graph, backend, reason, program, backend.compile(program))
 
-    def _call_slowly(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        arrays = self._checked(inputs)
+    def _call_slowly(self, arrays: list[Any]) -> tuple[Any, ...]:
+        if self._variables:
+            return self._call_with_state(arrays)
         if is_tracing():
             with _naming(self._source):
                 results = importer.trace(self._subgraph, [*map(primitives.as_array, arrays)])
             return tuple(result.copied() for result in results)
-        key = tuple((_layout(array), getattr(array, "backend", None)) for array in arrays)
-        executable = self._executables.get(key) or self._compile(key, arrays)
+        executable = self._executable(arrays)
         self._latest = executable.run if executable.checks_arguments else _never
         return tuple(executable.run(*arrays))
+
+    def _call_with_state(self, arrays: list[Any]) -> tuple[Any, ...]:
+        """Calls take turns, and one that fails changes nothing. The state stays where the inputs are."""
+        if is_tracing():
+            raise UnsupportedError(
+                f"{self._source} keeps state between calls, so it cannot be part of a trace"
+            )
+        state, homes = self._loaded.state, {getattr(array, "backend", None) for array in arrays}
+        with self._loaded.lock:
+            for tensor in self._variables:
+                value = state[tensor] if tensor in state else tensor.first_value()
+                is_at_home = isinstance(value, DeviceArray) and value.backend in homes
+                arrays.append(value if is_at_home else np.asarray(value))
+            results = tuple(self._executable(arrays).run(*arrays))
+            state.update(zip(self._variables, results[len(self.outputs) :], strict=True))
+        return results[: len(self.outputs)]
+
+    def _executable(self, arrays: list[Any]) -> Executable:
+        key = tuple((_layout(array), getattr(array, "backend", None)) for array in arrays)
+        return self._executables.get(key) or self._compile(key, arrays)
 
     def _compile(self, key: object, arrays: list[Any]) -> Executable:
         with api.compiling:
             if key not in self._executables:
-                backend, _ = api.choose_backend(self._backend, arrays)
+                backend, _ = api.choose_backend(self._loaded.backend, arrays)
                 executable = backend.compile(pipeline.lower(self._graph_for(arrays), backend.target))
                 if len(self._executables) >= api.MAX_SPECIALIZATIONS:
                     del self._executables[next(iter(self._executables))]
@@ -96,40 +160,67 @@ class Model:
 
     def _graph_for(self, arrays: list[Any]) -> Graph:
         layouts = [*map(_layout, arrays)]
-        if layouts == [(item.shape, None) for item in self.inputs]:
+        if layouts == [(item.shape, None) for item in self._subgraph.inputs + self._variables]:
             return self.graph
         with _naming(f"{self._source} with inputs of shape {', '.join(str(item.shape) for item in arrays)}"):
             return importer.build_graph(self._subgraph, layouts)
 
-    def _checked(self, inputs: Sequence[Any]) -> list[Any]:
+    def _ordered(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        """An input goes by the name in `inputs`, and by any that a signature gives it."""
+        names = [item.name for item in self.inputs]
+        tensors = self._subgraph.inputs
+        positions = {
+            name: tensors.index(tensor)
+            for entry in self._loaded.signatures.values()
+            for name, tensor in zip(entry.input_names, entry.subgraph.inputs, strict=True)
+            if tensor in tensors
+        } | {name: position for position, name in enumerate(names)}
+        takes = f"{self._source} takes {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)})"
+        given = dict(enumerate(inputs))
+        for name, array in named.items():
+            if name not in positions or positions[name] in given:
+                raise error_like(TypeError, f"{takes}, not {'a second ' * (name in positions)}{name!r}")
+            given[positions[name]] = array
+        if sorted(given) != [*range(len(names))]:
+            raise error_like(TypeError, f"{takes}, not {len(given)}")
+        return [given[position] for position in range(len(names))]
+
+    def _checked(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """The inputs, with NumPy arrays made row-major, aligned and in this machine's byte order."""
-        if len(inputs) != len(self.inputs):
-            names = ", ".join(item.name for item in self.inputs)
-            wanted = f"{len(self.inputs)} input{'s' * (len(self.inputs) != 1)}"
-            raise error_like(TypeError, f"{self._source} takes {wanted} ({names}), not {len(inputs)}")
+        with _naming(self._source):
+            reader.require_supported(self._subgraph)
+        if named or len(inputs) != len(self.inputs):
+            inputs = self._ordered(inputs, named)
         arrays = []
         for number, (tensor, given) in enumerate(zip(self._subgraph.inputs, inputs, strict=True)):
             array = given if isinstance(given, DeviceArray | Array) else np.asarray(given)
             shape = tuple(map(int, array.shape))  # makes a trace settle its sizes
+            role = f"input {number} ({self.inputs[number].name}) of {self._source}"
             if array.dtype.newbyteorder("=") != tensor.dtype:
-                message = f"must have dtype {tensor.dtype}, not {array.dtype}"
-                raise error_like(TypeError, f"input {number} ({tensor.name}) of {self._source} {message}")
+                raise error_like(TypeError, f"{role} must have dtype {tensor.dtype}, not {array.dtype}")
             if not tensor.admits(shape):
-                message = f"must have shape {tensor.signature}, not {shape}"
-                raise error_like(ValueError, f"input {number} ({tensor.name}) of {self._source} {message}")
+                raise error_like(ValueError, f"{role} must have shape {tensor.signature}, not {shape}")
             arrays.append(
                 np.require(array, tensor.dtype, ["C", "A"]) if isinstance(array, np.ndarray) else array
             )
         return arrays
 
 
+class Signature(Model):
+    """One of a model's named entry points. It returns its outputs by name, and shares the model's state."""
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
+        returned = super().__call__(*inputs, **named)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        return {item.name: result for item, result in zip(self.outputs, results, strict=True)}
+
+
 def _layout(array: Any) -> importer.Layout:
     return array.shape, array.steps if isinstance(array, DeviceArray) else None
 
 
-def _describe(tensor: Tensor, shape: Any) -> TensorInfo:
-    signature = tuple(None if axis in tensor.open_axes else extent for axis, extent in enumerate(shape))
-    return TensorInfo(tensor.name, shape, tensor.dtype, signature)
+def _describe(name: str, tensor: Tensor) -> TensorInfo:
+    return TensorInfo(name, tensor.shape, tensor.dtype, tensor.signature, tensor.quantization)
 
 
 @contextlib.contextmanager
@@ -141,21 +232,24 @@ def _naming(source: str) -> Iterator[None]:
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes], backend: str | None = None
+    source: files.Source, backend: str | None = None, *, custom: Mapping[str, Operator] | None = None
 ) -> Model:
-    """Reads a Circle or TFLite model from a path, from its bytes, or from a file opened in binary mode."""
-    if isinstance(source, str | os.PathLike):
-        name, data = os.fspath(source), Path(source).read_bytes()
-    elif isinstance(source, bytes | bytearray | memoryview):
-        name, data = "<bytes>", bytes(source)
-    elif hasattr(source, "read") and not hasattr(source, "encoding"):
-        name, data = str(getattr(source, "name", "<stream>")), bytes(source.read())
-    else:
-        raise error_like(TypeError, f"load takes a path, bytes or a binary file, not {type(source).__name__}")
+    """Reads a Circle or TFLite model from a path, from its bytes, or from a file opened in binary mode.
+
+    `custom` gives the `jitcore.op` that serves each name of a CUSTOM operator.
+    """
+    for key, operator in (custom or {}).items():
+        if not isinstance(operator, Operator):
+            raise error_like(
+                TypeError, f"custom[{key!r}] must be a jitcore.op, not {type(operator).__name__}"
+            )
+    name, data = files.read(source)
     with _naming(name):
-        subgraph = reader.read(data)
+        file = container.unpack(data)
+        main, signatures = reader.read(file, custom)
     registry.requested_backend(backend)  # one that cannot serve is an error now, not on the first call
-    return Model(subgraph, name, backend)
+    inputs, outputs = (tuple(tensor.name for tensor in tensors) for tensors in (main.inputs, main.outputs))
+    return Model(_Loaded(file, name, backend, signatures), reader.Signature(main, inputs, outputs))
 
 
 def save(model: Graph | Model, path: str | os.PathLike[str]) -> None:
@@ -164,16 +258,6 @@ def save(model: Graph | Model, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, Graph | Model):
         message = f"save takes a Model or the Graph from jit(function).trace(...), not {type(model).__name__}"
         raise error_like(TypeError, message)
-    subgraph = model._subgraph if isinstance(model, Model) else exporter.export(model)
-    data = writer.write(subgraph, schema.TFLITE if Path(path).suffix.lower() == ".tflite" else schema.CIRCLE)
-    target = Path(os.path.realpath(path))
-    # Beside the target, since a rename cannot cross file systems; `tempfile` would make it private.
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(data)
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    file = model._loaded.file if isinstance(model, Model) else writer.write(exporter.export(model))
+    identifier = schema.TFLITE if Path(path).suffix.lower() == ".tflite" else schema.CIRCLE
+    files.write(path, packer.pack(file, identifier))

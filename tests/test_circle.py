@@ -11,7 +11,7 @@ from circle_schema import circle
 
 import jitcore
 from jitcore import ModelError, ops
-from jitcore.serialize import reader, schema
+from jitcore.serialize import container, reader, schema
 from tests.litert import run_litert
 from tests.support import assert_same, noise
 
@@ -53,7 +53,9 @@ def saved(path, function, *arguments):
 
 
 def builtins_of(path):
-    return " ".join(step.operator.builtin for step in reader.read(path.read_bytes()).operations)
+    return " ".join(
+        step.operator.builtin for step in reader.read(container.unpack(path.read_bytes()))[0].operations
+    )
 
 
 def as_arrays(result):
@@ -264,13 +266,13 @@ def test_one_error_lists_all_that_is_unsupported(layer_file):
     def edit(model, graph):
         model.operatorCodes[1] = schema.table("OperatorCode", deprecated_builtin_code=-8)
         graph.operators[0].builtinOptions.weightsFormat = 127
-        x, weights, bias, product, _ = graph.tensors
+        x, weights, _, product, _ = graph.tensors
         x.type, x.quantization = 9, schema.table("QuantizationParameters", scale=[0.5])
-        weights.sparsity, bias.isVariable, product.type = schema.table("SparsityParameters"), True, 5
+        weights.compressionType, product.type = 1, 5
 
     with pytest.raises(ModelError) as caught:
-        jitcore.load(edited(layer_file, edit))
-    for part in ("RUN_MODEL", "WeightsFormat 127", "quantized tensors: 'x'", "sparse", "variable", "STRING"):
+        jitcore.load(edited(layer_file, edit)).explain()
+    for part in ("RUN_MODEL", "WeightsFormat 127", "quantized tensors: 'x'", "compressed", "STRING"):
         assert part in str(caught.value)
 
 
@@ -280,7 +282,7 @@ def test_computed_shapes_are_refused(tmp_path):
 
     path = saved(tmp_path / "a.circle", lambda x: ops.reshape(x, [8, 6]), X)
     with pytest.raises(ModelError, match="RESHAPE with a computed shape"):
-        jitcore.load(edited(path, edit))
+        jitcore.load(edited(path, edit)).explain()
 
 
 @pytest.mark.parametrize(
@@ -299,7 +301,7 @@ def test_computed_shapes_are_refused(tmp_path):
 )
 def test_inconsistent_files_are_refused(edit, message, layer_file):
     with pytest.raises(ModelError, match=message):
-        jitcore.load(edited(layer_file, edit))
+        jitcore.load(edited(layer_file, edit)).explain()
 
 
 def test_files_that_are_not_models(layer_file, tmp_path):

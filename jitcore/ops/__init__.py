@@ -14,6 +14,8 @@ from typing import Any
 def _exports() -> dict[str, Any]:
     operators = importlib.import_module("jitcore.ops.catalogue").circle_operators()
     enums = importlib.import_module("jitcore.ops.options").Choice.__subclasses__()
+    subgraphs = importlib.import_module("jitcore.ops.subgraphs")
+    operators = operators | {"if_": subgraphs.if_, "while_": subgraphs.while_}
     return {name.lower(): item for name, item in operators.items()} | {item.__name__: item for item in enums}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
+from jitcore.ops.library import family_members
 from jitcore.tracing.operator import Operator
 
 # An operator with an option of this name gets the bytes as they are.
@@ -47,4 +48,5 @@ def written_options(options: Mapping[str, Any]) -> NDArray[np.uint8]:
     return np.frombuffer(raw, np.uint8)
 
 
-KNOWN_OPERATORS: dict[str, Operator] = {}
+def known_operators() -> dict[str, Operator]:
+    return {item.custom: item for item in family_members() if isinstance(item, Operator) and item.custom}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -11,6 +12,8 @@ from jitcore.ir import graph
 from jitcore.ir.buffer import dense_strides
 from jitcore.ir.dtypes import dtype_of
 from jitcore.ops.library import NumpyLibrary, display_name
+from jitcore.ops.subgraphs import densify
+from jitcore.serialize.reader import require_supported
 from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value
@@ -21,20 +24,29 @@ Layout = tuple[tuple[int, ...], tuple[int, ...] | None]
 
 
 def build_graph(subgraph: Subgraph, layouts: Sequence[Layout]) -> graph.Graph:
-    """The outputs are row-major, and each has memory of its own."""
+    """The outputs are row-major, and each has memory of its own.
+
+    The subgraph's variables follow its inputs, here and in `layouts`, and their next values its outputs.
+    """
+    variables = subgraph.variables
     inputs = [
         graph.Input(
             graph.Value(dtype_of(tensor.dtype), shape, name=tensor.name), steps or dense_strides(shape)
         )
-        for tensor, (shape, steps) in zip(subgraph.inputs, layouts, strict=True)
+        for tensor, (shape, steps) in zip(subgraph.inputs + variables, layouts, strict=True)
     ]
     values = [item.value for item in inputs]
     outputs: list[graph.Value] = []
     with Builder(NumpyLibrary(_refuse)).activate() as builder:
         results = trace(subgraph, [Array.holding(value, Kind.ARRAY) for value in values])
-        for tensor, result in zip(subgraph.outputs, results, strict=True):
+        for tensor, result in zip(subgraph.outputs + variables, results, strict=True):
             value = result.read()
-            if value.order or value in outputs or value in values or tensor.data is not None:
+            if (
+                value.order
+                or value in outputs
+                or value in values
+                or isinstance(value.producer, graph.Constant)
+            ):
                 value = copy_value(value)
             value.name = tensor.name
             outputs.append(value)
@@ -42,8 +54,20 @@ def build_graph(subgraph: Subgraph, layouts: Sequence[Layout]) -> graph.Graph:
 
 
 def trace(subgraph: Subgraph, inputs: Sequence[Array]) -> list[Array]:
-    """Adds the operators to the trace that is under way."""
-    arrays = dict(zip(subgraph.inputs, inputs, strict=True))
+    """Adds the operators to the trace that is under way. Variables are passed as in `build_graph`."""
+    require_supported(subgraph)
+    try:
+        return _trace(subgraph, subgraph.variables, *inputs)
+    except UnsupportedError as error:
+        raise ModelError(str(error)) from None
+
+
+def _trace(subgraph: Subgraph, variables: list[Tensor], *inputs: Array) -> list[Array]:
+    """Raises `UnsupportedError`, which a branch or a loop does not put off until run time."""
+    if len(inputs) != len(subgraph.inputs + variables):
+        counts = f"{len(subgraph.inputs)} inputs, not {len(inputs) - len(variables)}"
+        raise UnsupportedError(f"the subgraph {subgraph.name!r} takes {counts}")
+    arrays = dict(zip(subgraph.inputs + variables, inputs, strict=True))
     # Converters do not mark every size that follows an open one, so only the file's own example is compared.
     is_example = all(array.extents == tensor.shape for tensor, array in arrays.items())
 
@@ -56,27 +80,56 @@ def trace(subgraph: Subgraph, inputs: Sequence[Array]) -> list[Array]:
     for number, operation in enumerate(subgraph.operations):
         operands = [None if tensor is None else array_of(tensor) for tensor in operation.inputs]
         try:
-            results = _call(operation, operands)
-            for tensor, result in zip(operation.outputs, results, strict=True):
+            if operation.subgraphs:
+                results = _call_subgraphs(operation, [*operands, *map(array_of, variables)], variables)
+                updated: Sequence[Tensor | None] = variables
+            else:
+                results = _call(operation, operands)
+                updated = [operation.inputs[position] for position in operation.operator.state]
+            count = len(results) - len(updated)
+            if count != len(operation.outputs):
+                raise ModelError(f"it has {count} results, but the file lists {len(operation.outputs)}")
+            for tensor, result in zip(operation.outputs, results, strict=False):
                 _compare(tensor, result, is_example)
                 arrays[tensor] = result
+            for state, result in zip(updated, results[count:], strict=True):
+                if state is not None and state.is_variable:
+                    _compare(state, result, with_shape=True)
+                    arrays[state] = result
         except InternalError:
             raise
-        except (JitcoreError, TypeError, ValueError) as error:
-            raise ModelError(f"operator {number} ({operation.operator.builtin}): {error}") from None
-    return [array_of(tensor) for tensor in subgraph.outputs]
+        except (JitcoreError, TypeError, ValueError, IndexError) as error:
+            name = operation.operator.builtin or operation.operator.name
+            raise UnsupportedError(f"operator {number} ({name}): {error}") from None
+    return [array_of(tensor) for tensor in subgraph.outputs + variables]
 
 
 def _call(operation: Operation, operands: list[Array | None]) -> tuple[Array, ...]:
+    """Where one operator of the file becomes a traced call. The next values of its state come last."""
     operator = operation.operator
     for position, parameter in enumerate(inspect.signature(operator.definition).parameters.values()):
-        is_required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
+        is_required = (
+            parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        )
         if is_required and all(item is None for item in operands[position:][:1]):
             raise ModelError(f"its input {parameter.name!r} is missing")
-    returned = operator(*operands, **operation.options)
-    results = returned if isinstance(returned, tuple) else (returned,)
-    if len(results) != len(operation.outputs):
-        raise ModelError(f"it has {len(results)} results, but the file lists {len(operation.outputs)}")
+    # Unrecorded, DENSIFY leaves a constant for the operators after it to see.
+    call = operator.definition if operator is densify else operator
+    returned = call(*operands, **operation.options)
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def _call_subgraphs(
+    operation: Operation, operands: list[Array | None], variables: list[Tensor]
+) -> tuple[Array, ...]:
+    """IF or WHILE. The variables go through it after its own operands and results."""
+    if any(operand is None for operand in operands):
+        raise ModelError("an input is missing")
+    if operation.operator.builtin == "WHILE" and operation.subgraphs[0].variables:
+        raise ModelError("its condition uses variable tensors")
+    functions = [functools.partial(_trace, called, variables) for called in operation.subgraphs]
+    options = dict(zip(operation.operator.option_parameters, functions, strict=True))
+    results: tuple[Array, ...] = operation.operator.definition(*operands, **options)
     return results
 
 

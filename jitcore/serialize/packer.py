@@ -93,7 +93,9 @@ def _copies(tables: list[Any] | None) -> list[Any]:
 
 
 def _details(tensor: Any) -> str:
-    return schema.name_of("QuantizationDetails", tensor.quantization.detailsType if tensor.quantization else 0)
+    return schema.name_of(
+        "QuantizationDetails", tensor.quantization.detailsType if tensor.quantization else 0
+    )
 
 
 def _lacking(file: ModelFile, identifier: bytes) -> set[str]:

@@ -37,7 +37,7 @@ def read(
     file: ModelFile, custom_operators: Mapping[str, Operator] | None = None
 ) -> tuple[Subgraph, dict[str, Signature]]:
     """The main subgraph and the signatures. Constants are views of the file where that is aligned."""
-    reader = _Reader(file, {**custom.KNOWN_OPERATORS, **(custom_operators or {})})
+    reader = _Reader(file, {**custom.known_operators(), **(custom_operators or {})})
     main = reader.subgraph(0)
     return main, {text(item.signatureKey): reader.signature(item) for item in file.tables.signatureDefs or ()}
 
@@ -133,7 +133,7 @@ class _Reader:
         if operator is None:
             self._refuse("operators", self._file.operator_name(stored))
             return None
-        operation = Operation(operator, inputs, outputs, custom=custom_name)
+        operation = Operation(operator, inputs, outputs)
         operation.intermediates = tuple(_chosen(tensors, stored.intermediates))
         if name in schema.CONTROL_OPERATORS:
             operation.subgraphs = self._called(name, stored.builtinOptions)
@@ -173,7 +173,10 @@ def _chosen(tensors: list[Tensor], numbers: Any) -> list[Tensor]:
 def _quantization(tensor: Tensor, stored: Any) -> Quantization | None:
     if stored is None or stored.scale is None or not len(stored.scale):
         return None
-    scale, zero_point = np.array(stored.scale, np.float32), np.array(vector(stored.zeroPoint) or [0], np.int64)
+    scale, zero_point = (
+        np.array(stored.scale, np.float32),
+        np.array(vector(stored.zeroPoint) or [0], np.int64),
+    )
     # Real files give the bias of a depthwise convolution the axis of its filter.
     axis = stored.quantizedDimension if len(scale) > 1 and len(tensor.shape) > 1 else 0
     fits = len(scale) == 1 or (axis >= 0 and tensor.shape[axis : axis + 1] == scale.shape)

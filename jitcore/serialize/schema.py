@@ -9,6 +9,7 @@ from typing import Any
 
 from circle_schema import circle
 
+from jitcore.ops import subgraphs
 from jitcore.ops.options import Integers
 from jitcore.serialize.subgraph import Operation
 from jitcore.tracing.operator import Operator
@@ -16,6 +17,15 @@ from jitcore.tracing.operator import Operator
 CIRCLE, TFLITE = b"CIR0", b"TFL3"
 # Stands in the old one-byte field for the operator codes that do not fit there.
 EXTENDED_CODE = 127
+FORMAT_NAMES = {CIRCLE: "Circle", TFLITE: "TFLite"}
+# Where TFLite differs from Circle: a tensor type, a kind of quantization, and a subgraph's debug metadata.
+TFLITE_UINT4, TFLITE_BLOCKWISE, TFLITE_DEBUG_SLOT = 20, 2, 5
+
+# The options of these are subgraphs: numbers in a file, and `Operation.subgraphs` in the order of the options.
+CONTROL_OPERATORS = {
+    "IF": Operator(subgraphs.if_.definition, "if", "IF", "IfOptions"),
+    "WHILE": Operator(subgraphs.while_.definition, "while", "WHILE", "WhileOptions"),
+}
 
 
 def table(name: str, /, **fields: Any) -> Any:
@@ -32,6 +42,7 @@ def numbers(enumeration: str) -> dict[str, int]:
     return {name: number for name, number in members.items() if not name.startswith("_")}
 
 
+@functools.cache
 def name_of(enumeration: str, number: int) -> str:
     return next((name for name, own in numbers(enumeration).items() if own == number), f"number {number}")
 
@@ -73,6 +84,17 @@ def read_options(operation: Operation, stored: Any) -> dict[str, Any]:
     return {
         name: _typed(operator, name, item) for name, item in (values | _implied_options(operation)).items()
     }
+
+
+def called_subgraphs(builtin: str, stored: Any) -> list[int] | None:
+    """The numbers in the options of IF or WHILE, or None if those are not its options."""
+    fields = [_camel_case(f"{name}_index") for name in CONTROL_OPERATORS[builtin].option_parameters]
+    return [getattr(stored, field) for field in fields] if hasattr(stored, fields[0]) else None
+
+
+def control_options(operator: Operator, called: list[int]) -> Any:
+    fields = (f"{name}_index" for name in operator.option_parameters)
+    return table(str(operator.options_table), **dict(zip(fields, called, strict=True)))
 
 
 def options_table(operation: Operation) -> Any:

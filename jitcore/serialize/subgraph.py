@@ -19,6 +19,15 @@ class Quantization:
     zero_point: NDArray[np.int64]
     axis: int = 0
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Quantization) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[object, ...]:
+        return self.scale.tobytes(), self.zero_point.tobytes(), self.axis
+
 
 @dataclass(eq=False)
 class Tensor:
@@ -39,6 +48,11 @@ class Tensor:
     def signature(self) -> tuple[int | None, ...]:
         return tuple(None if axis in self.open_axes else extent for axis, extent in enumerate(self.shape))
 
+    def first_value(self) -> NDArray[Any]:
+        """Of a variable. Without data it starts at what stands for zero."""
+        zero = self.quantization.zero_point[0] if self.quantization else 0
+        return np.full(self.shape, zero, self.dtype) if self.data is None else self.data
+
     def admits(self, shape: tuple[Any, ...]) -> bool:
         """A size that is only known at run time may be any."""
         pairs = zip(self.signature, shape, strict=False)
@@ -50,8 +64,8 @@ class Tensor:
 class Operation:
     """An input is None where an optional one is left out. Options that are not listed have their defaults.
 
-    IF has its two branches as `subgraphs`, and WHILE its condition and its body. `custom` is the name of a
-    CUSTOM operator. `intermediates` only carry the quantization of values inside an operator.
+    IF has its two branches as `subgraphs`, and WHILE its condition and its body.
+    `intermediates` only carry the quantization of values inside an operator.
     """
 
     operator: Operator
@@ -59,7 +73,6 @@ class Operation:
     outputs: list[Tensor]
     options: dict[str, Any] = field(default_factory=dict)
     subgraphs: tuple[Subgraph, ...] = ()
-    custom: str | None = None
     intermediates: tuple[Tensor, ...] = ()
 
 

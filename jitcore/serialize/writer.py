@@ -1,72 +1,70 @@
-"""Packs a `Subgraph` as a Circle or TFLite file. The same subgraph always gives the same bytes."""
+"""Makes the tables of a file for a `Subgraph` and those that it calls."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import flatbuffers
 import numpy as np
-from circle_schema import circle
 
 from jitcore.errors import ModelError
 from jitcore.ops.options import TensorType
-from jitcore.serialize import schema
-from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
+from jitcore.serialize import custom, schema
+from jitcore.serialize.container import ModelFile
+from jitcore.serialize.subgraph import Operation, Quantization, Subgraph, Tensor
 
-_ALIGNMENT = 16
-_SCHEMA_VERSIONS = {schema.CIRCLE: 0, schema.TFLITE: 3}
 # LiteRT refuses an operator whose version its kernel does not list. All others take 1.
 _OPERATOR_VERSIONS = {"BROADCAST_TO": 2}
 
 
-def write(subgraph: Subgraph, identifier: bytes) -> bytes:
-    writer = _Writer(identifier)
-    main = writer.subgraph(subgraph)
-    model = schema.table(
+def write(subgraph: Subgraph) -> ModelFile:
+    writer = _Writer()
+    writer.subgraph(subgraph)
+    tables = schema.table(
         "Model",
-        version=_SCHEMA_VERSIONS[identifier],
         description="jitcore",
-        operator_codes=[_operator_code(builtin) for builtin in writer.builtins],
-        subgraphs=[main],
+        operator_codes=[_operator_code(*key) for key in writer.codes],
+        subgraphs=list(writer.subgraphs.values()),
         buffers=writer.buffers,
     )
-    builder = flatbuffers.Builder()
-    try:
-        builder.Finish(model.Pack(builder), identifier)
-    except flatbuffers.builder.BuilderSizeError:
-        raise ModelError("a model of more than 2 GiB cannot be saved yet") from None
-    return bytes(builder.Output())
+    return ModelFile(tables)
 
 
-def _operator_code(builtin: str) -> Any:
-    code = schema.numbers("BuiltinOperator")[builtin]
+def _operator_code(builtin: str, custom_name: str | None) -> Any:
+    code = schema.numbers("BuiltinOperator").get(builtin)
+    if code is None:
+        raise ModelError(f"Circle has no operator {builtin}")
     return schema.table(
         "OperatorCode",
         builtin_code=code,
         deprecated_builtin_code=min(code, schema.EXTENDED_CODE),
+        custom_code=custom_name,
         version=_OPERATOR_VERSIONS.get(builtin, 1),
     )
 
 
-class _AlignedBuffer(circle.Buffer.BufferT):  # type: ignore[misc]
-    """The bindings ignore the alignment that the schema asks for."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        super().__init__()
-        self.data = np.ascontiguousarray(tensor.data, tensor.dtype.newbyteorder("<")).ravel().view(np.uint8)
-
-    def Pack(self, builder: Any) -> Any:
-        builder.Prep(_ALIGNMENT, self.data.size)
-        return super().Pack(builder)
+def _quantization(parameters: Quantization) -> Any:
+    return schema.table(
+        "QuantizationParameters",
+        scale=np.asarray(parameters.scale, np.float32),
+        zero_point=np.asarray(parameters.zero_point, np.int64),
+        quantized_dimension=parameters.axis,
+    )
 
 
 class _Writer:
-    def __init__(self, identifier: bytes) -> None:
-        self._identifier = identifier
-        self.builtins: dict[str, int] = {}
+    def __init__(self) -> None:
+        self.codes: dict[tuple[str, str | None], int] = {}
+        self.subgraphs: dict[Subgraph, Any] = {}
         self.buffers = [schema.table("Buffer")]  # the first is empty, for tensors without data
 
-    def subgraph(self, subgraph: Subgraph) -> Any:
+    def subgraph(self, subgraph: Subgraph) -> int:
+        """The number that it is given in the file."""
+        if subgraph not in self.subgraphs:
+            self.subgraphs[subgraph] = None  # a caller comes before what it calls
+            self.subgraphs[subgraph] = self._subgraph(subgraph)
+        return list(self.subgraphs).index(subgraph)
+
+    def _subgraph(self, subgraph: Subgraph) -> Any:
         numbers: dict[Tensor, int] = {}
 
         def numbered(tensors: list[Any]) -> list[int]:
@@ -89,22 +87,29 @@ class _Writer:
         )
 
     def _operator(self, operation: Operation, inputs: list[int], outputs: list[int]) -> Any:
-        builtin = str(operation.operator.builtin)
-        code = schema.numbers("BuiltinOperator").get(builtin)
-        if code is None or (code < 0 and self._identifier == schema.TFLITE):
-            raise ModelError(f"{'Circle' if code is None else 'TFLite'} has no operator {builtin}")
-        return schema.table(
+        operator = operation.operator
+        code = operator.builtin or "CUSTOM", operator.custom
+        stored = schema.table(
             "Operator",
-            opcode_index=self.builtins.setdefault(builtin, len(self.builtins)),
+            opcode_index=self.codes.setdefault(code, len(self.codes)),
             inputs=inputs,
             outputs=outputs,
-            builtin_options=schema.options_table(operation),
-            builtin_options_type=schema.numbers("BuiltinOptions")[operation.operator.options_table or "NONE"],
+            builtin_options_type=schema.numbers("BuiltinOptions")[operator.options_table or "NONE"],
         )
+        if operator.custom:
+            stored.customOptions = custom.written_options(operation.options)
+        elif operation.subgraphs:
+            stored.builtinOptions = schema.control_options(
+                operator, [*map(self.subgraph, operation.subgraphs)]
+            )
+        else:
+            stored.builtinOptions = schema.options_table(operation)
+        return stored
 
     def _tensor(self, tensor: Tensor, number: int) -> Any:
         if tensor.data is not None:
-            self.buffers.append(_AlignedBuffer(tensor))
+            data = np.ascontiguousarray(tensor.data, tensor.dtype.newbyteorder("<"))
+            self.buffers.append(schema.table("Buffer", data=data.ravel().view(np.uint8)))
         return schema.table(
             "Tensor",
             name=tensor.name or f"tensor_{number}",
@@ -112,6 +117,8 @@ class _Writer:
             shape=tensor.shape,
             shape_signature=[-1 if n is None else n for n in tensor.signature] if tensor.open_axes else None,
             has_rank=True,
+            is_variable=tensor.is_variable,
+            quantization=tensor.quantization and _quantization(tensor.quantization),
             buffer=0 if tensor.data is None else len(self.buffers) - 1,
         )
 
