@@ -1,4 +1,4 @@
-"""Everything in a Circle or TFLite file, as tables of the Circle schema whose arrays are views of its bytes."""
+"""Everything in a Circle or TFLite file, as tables of the Circle schema that are views of its bytes."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _attach_trailing_data(tables: Any, whole: NDArray[np.uint8]) -> None:
 
 
 def payloads(tables: Any) -> Iterator[tuple[Any, tuple[str, str, str]]]:
-    """Each table whose bytes may lie behind the flatbuffer, and its fields for them, their offset and size."""
+    """Each table whose bytes may lie behind the flatbuffer, and its fields: bytes, offset and size."""
     for buffer in tables.buffers or ():
         yield buffer, ("data", "offset", "size")
     for subgraph in tables.subgraphs:

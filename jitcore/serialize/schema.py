@@ -21,7 +21,7 @@ FORMAT_NAMES = {CIRCLE: "Circle", TFLITE: "TFLite"}
 # Where TFLite differs from Circle: a tensor type, a kind of quantization, and a subgraph's debug metadata.
 TFLITE_UINT4, TFLITE_BLOCKWISE, TFLITE_DEBUG_SLOT = 20, 2, 5
 
-# The options of these are subgraphs: numbers in a file, and `Operation.subgraphs` in the order of the options.
+# The options of these are subgraphs: numbers in a file, and `Operation.subgraphs`, in the same order, here.
 CONTROL_OPERATORS = {
     "IF": Operator(subgraphs.if_.definition, "if", "IF", "IfOptions"),
     "WHILE": Operator(subgraphs.while_.definition, "while", "WHILE", "WhileOptions"),

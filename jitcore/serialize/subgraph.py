@@ -13,7 +13,7 @@ from jitcore.tracing.operator import Operator
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """`real = scale * (stored - zero_point)`. Both are vectors: of one item, or of one per slice of `axis`."""
+    """`real = scale * (stored - zero_point)`. Both are vectors of one item, or one per slice of `axis`."""
 
     scale: NDArray[np.float32]
     zero_point: NDArray[np.int64]
@@ -78,7 +78,7 @@ class Operation:
 
 @dataclass(eq=False)
 class Subgraph:
-    """`unsupported` has the kind and name of all that keeps it from running, in the subgraphs it calls too."""
+    """`unsupported` has the kind and name of all that keeps it, or a subgraph that it calls, from running."""
 
     name: str
     inputs: list[Tensor]
