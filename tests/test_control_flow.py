@@ -176,6 +176,26 @@ def lists_are_collected(x, n):
 
 
 @case
+def while_loop_appends(x, n):
+    sums, states = [0.5], []
+    while abs(x).max() > 0.5**n:
+        x = x * 0.99
+        sums.append(x.sum())
+        if x[0] != 0:
+            states.append(x)
+    return np.array(sums), states
+
+
+@case
+def buffers_swapped_inside_a_tuple(x, n):
+    pair = x, x.copy()
+    for _ in range(n):
+        pair[1][1:] = pair[0][:-1] + 1
+        pair = pair[1], pair[0]
+    return pair[0] + 0
+
+
+@case
 def comprehensions(x, n):
     high = [(i + 1) * value for i, value in enumerate(x) if value > 0]
     return np.array(high), max(high), sum(i * i for i in range(n))
@@ -232,6 +252,15 @@ def writes_what_it_appended_last_time(x):
     return np.array(seen)
 
 
+def while_writes_what_it_appended(x):
+    seen = []
+    while x[0] < 90:
+        x = x + 1
+        seen.append(x)
+    x[0] = 0
+    return np.array(seen)
+
+
 def remembers_what_it_keeps_writing(x):
     best = x * 0
     for _ in range(40):
@@ -254,6 +283,7 @@ def changes_a_merged_list(x):
     [
         appends_what_it_keeps_writing,
         writes_what_it_appended_last_time,
+        while_writes_what_it_appended,
         remembers_what_it_keeps_writing,
         changes_a_merged_list,
     ],

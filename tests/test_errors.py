@@ -66,6 +66,16 @@ def test_variable_that_a_loop_never_assigned():
         jitted(np.arange(3), 0)
 
 
+def test_python_int_does_not_wrap_where_paths_meet():
+    def last_positive(x, default):
+        return x[-1] if x[-1] > 0 else default
+
+    jitted, x = jitcore.jit(last_positive, strict=True), np.zeros(2, np.int8)
+    assert jitted(x, 100) == 100
+    with pytest.raises(OverflowError, match="300"):
+        jitted(x, 300)
+
+
 def test_read_only_argument():
     def clear(x):
         x[0] = 0

@@ -1,4 +1,4 @@
-"""Finds the lists that a `for` loop builds, and that nothing else can see until it ends."""
+"""Finds the lists that a loop builds, and that nothing else can see until it ends."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ def find_appends(body: list[ast.stmt]) -> dict[ast.AST, list[tuple[str, int, boo
     for block in _blocks(body):
         fresh: list[str] = []
         for statement in block:
-            for name in fresh if isinstance(statement, ast.For) else ():
-                assert isinstance(statement, ast.For)
+            for name in fresh if isinstance(statement, ast.For | ast.While) else ():
+                assert isinstance(statement, ast.For | ast.While)
                 count = _count_appends(statement.body, name)
                 if count and count == _mentions(statement, name):
                     is_certain = count == 1 and any(_is_append(item, name) for item in statement.body)

@@ -15,6 +15,7 @@ from jitcore.frontend.packages import package_of
 from jitcore.frontend.sequences import Indexed
 from jitcore.frontend.text import map_members, members_of
 from jitcore.ir import graph, index
+from jitcore.ir.dtypes import DType
 from jitcore.ir.expr import Index, variables_of
 from jitcore.ops.python_scalars import is_python_scalar
 from jitcore.tracing import control, primitives, regions
@@ -38,6 +39,32 @@ class Collected(Indexed):
             return Collected(self.stacked[key], self.kind)
         item = self.stacked[Array.of_index(primitives.as_index(key))]
         return item if item.kind is self.kind else item.copied(self.kind)
+
+    def shared_with(self, variables: list[Any]) -> Collected:
+        """In Python a list holds the arrays themselves, so a later write to one would show in it."""
+        rows = self.stacked.storage
+        if self.kind is Kind.ARRAY:
+            items = [item for item in members_of(variables) if _may_be_item(item, rows.value.dtype)]
+            for storage in {rows}.union(*map(possible_storages, items)):
+                link(rows, storage)
+        return self
+
+    @staticmethod
+    def like(sample: Any, items: list[Any]) -> Collected:
+        """A list of the same type as `sample` that holds `items`."""
+        if not isinstance(sample, Collected):
+            raise UnsupportedError("a loop never reaches its `append`")
+        rows = primitives.empty((len(items), *sample.stacked.extents[1:]), sample.stacked.element_type)
+        for row, item in enumerate(items):
+            rows[row] = item
+        return Collected(rows, sample.kind)
+
+    def joined(self, rows: Array, more: Any) -> Any:
+        """`rows`, which are like this list's, followed by those of `more`."""
+        added = Collected.like(more, []).stacked
+        if (more.kind, added.dtype, added.extents[1:]) != (self.kind, rows.dtype, rows.extents[1:]):
+            raise UnsupportedError("a loop appends items of different types or shapes to a list")
+        return current().library.call(np.concatenate, ((rows, more.stacked),), {})
 
 
 @dataclass
@@ -117,15 +144,9 @@ class Collector:
         length = buffer.rows.extents[0]
         if self.position is None:
             length = primitives.symbol(buffer.count, len(self._first), length)
-        if form.kind is Kind.ARRAY:
-            # In Python the list holds the arrays themselves, so a later write to one would show in it.
-            items = [*self._first, *(array for array, _ in self._appended)]
-            rebound = [item for item in members_of(list(state)) if _may_be_item(item, form)]
-            shared = {storage for item in (*items, *rebound) for storage in possible_storages(item)}
-            for storage in {buffer.rows.storage, *shared}:
-                link(buffer.rows.storage, storage)
         stacked = buffer.rows.viewed((length, *buffer.rows.extents[1:]), lambda *at: at)
-        return Collected(stacked, form.kind)
+        appended = [array for array, _ in self._appended]
+        return Collected(stacked, form.kind).shared_with([*self._first, *appended, *state])
 
     def _require_unchanged(self) -> None:
         """Refuses a loop that writes to an array which the list may hold by then."""
@@ -142,7 +163,7 @@ class Collector:
             shared = possible_storages(item)
             is_older = any(storage in written and storage.scope in self._scopes for storage in shared)
             may_return = any(
-                is_carried(s) and _may_be_item(Array(s), Form.of(item)) for s in written if shared
+                is_carried(s) and _may_be_item(Array(s), item.element_type) for s in written if shared
             )
             if is_older or may_return or (shared and not shared.isdisjoint(written_since(mark))):
                 raise UnsupportedError("an array is written in place after it was appended to a list")
@@ -155,8 +176,8 @@ def _fits(item: Any, form: Form) -> bool:
     return own == form or (own.kind is Kind.PYTHON_SCALAR and not form.extents and own.dtype is form.dtype)
 
 
-def _may_be_item(item: Any, form: Form) -> bool:
-    return bool(possible_storages(item)) and item.element_type is form.dtype
+def _may_be_item(item: Any, dtype: DType) -> bool:
+    return bool(possible_storages(item)) and item.element_type is dtype
 
 
 def is_collected(item: Any) -> bool:

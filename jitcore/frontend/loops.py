@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CellType
 from typing import Any
 
 from jitcore.errors import UnsupportedError, user_position
 from jitcore.frontend.flow import Condition, both, branch, truth
 from jitcore.frontend.jumps import RESULT
-from jitcore.frontend.lists import Collector
+from jitcore.frontend.lists import Collected, Collector
 from jitcore.frontend.mutation import changed, created
 from jitcore.frontend.objects import world
 from jitcore.frontend.sequences import Indexed, Once, as_indexed
@@ -21,13 +22,14 @@ from jitcore.ir import index
 from jitcore.ir.expr import Index
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array
-from jitcore.tracing.builder import current
+from jitcore.tracing.builder import Scope, current
 from jitcore.tracing.merging import UNBOUND
 from jitcore.tracing.regions import State
 
 # Past these, compiling an unrolled loop would take longer than it is ever likely to save.
 MAX_UNROLLED_ITERATIONS = 2_000
 MAX_UNROLLED_NODES = 10_000
+_FIRST_BATCH = 64
 # For each list that a loop only appends to: its name, how many appends, and whether one always happens.
 Appends = Sequence[tuple[str, int, bool]]
 
@@ -91,31 +93,50 @@ def for_loop(
 def _trace_for(
     body: Any, variables: Variables, flag: str | None, sequence: Indexed, name: str, appends: Appends
 ) -> None:
-    cells, packer = dict(zip(body.__code__.co_freevars, body.__closure__ or (), strict=True)), Packer()
-    lists = {key: cells[key].cell_contents for key, _, _ in appends}
-    collectors = {key: Collector(lists[key], sequence.length * count) for key, count, _ in appends}
+    cells, packer = _list_cells(body, appends), Packer()
 
-    def step(position: Index, state: State) -> State:
-        _enter(variables, packer, state)
-        for key, _, is_certain in appends:
-            collectors[key].position = position if is_certain and flag is None else None
-        body(sequence.item(position))
-        return variables.state(packer)
+    def run(collectors: list[Collector]) -> State:
+        def step(position: Index, state: State) -> State:
+            _enter(variables, packer, state)
+            for collector, (_, _, is_certain) in zip(collectors, appends, strict=True):
+                collector.position = position if is_certain and flag is None else None
+            body(sequence.item(position))
+            return variables.state(packer)
 
-    try:
-        for key, collector in collectors.items():
-            cells[key].cell_contents = collector
         if flag is None:
-            state = _nest(sequence.factors, 0, step, variables.state(packer), name)
-        else:
-            state = _stoppable(
-                sequence.length, step, variables.state(packer), variables.live.index(flag), name
-            )
-        lists = {key: collector.finish(state) for key, collector in collectors.items()}
-    finally:
-        for key, items in lists.items():
-            cells[key].cell_contents = items
+            return _nest(sequence.factors, 0, step, variables.state(packer), name)
+        return _stoppable(sequence.length, step, variables.state(packer), variables.live.index(flag), name)
+
+    first = [cell.cell_contents for cell in cells]
+    lists, state = _collect(cells, first, [sequence.length * count for _, count, _ in appends], run)
+    _fill(cells, lists)
     variables.assign(packer.finish(state))
+
+
+def _list_cells(body: Any, appends: Appends) -> list[CellType]:
+    return [body.__closure__[body.__code__.co_freevars.index(name)] for name, _, _ in appends]
+
+
+def _fill(cells: Sequence[CellType], contents: Sequence[Any]) -> None:
+    for cell, item in zip(cells, contents, strict=True):
+        cell.cell_contents = item
+
+
+def _collect(
+    cells: Sequence[CellType],
+    first: Sequence[list[Any]],
+    capacities: Sequence[Index],
+    run: Callable[[list[Collector]], State],
+) -> tuple[list[Any], State]:
+    """The lists and the state after `run` traces a loop, during which collectors stand in `cells`."""
+    before = [cell.cell_contents for cell in cells]
+    collectors = [Collector(*pair) for pair in zip(first, capacities, strict=True)]
+    _fill(cells, collectors)
+    try:
+        state = run(collectors)
+    finally:
+        _fill(cells, before)
+    return [collector.finish(state) for collector in collectors], state
 
 
 def _nest(
@@ -141,7 +162,11 @@ def _stoppable(
 
 
 def while_loop(
-    body: Callable[[], None], variables: Variables, flag: str | None, test: Callable[[], Condition]
+    body: Callable[[], None],
+    variables: Variables,
+    flag: str | None,
+    test: Callable[[], Condition],
+    appends: Appends,
 ) -> None:
     again, packer, cause = test(), Packer(), None
 
@@ -152,7 +177,9 @@ def while_loop(
 
     def trace() -> None:
         with current().transaction():
-            variables.assign(packer.finish(control.while_loop(step, [again, *variables.state(packer)])[1:]))
+            state = [again, *variables.state(packer)]
+            state = _in_batches(step, state, body, appends) if appends else control.while_loop(step, state)
+            variables.assign(packer.finish(state[1:]))
 
     def known_steps() -> Iterator[Callable[[], None]]:
         nonlocal again
@@ -169,6 +196,40 @@ def while_loop(
             cause = error
     _unroll(known_steps(), variables, None, cause)
     return None if again is False else trace()
+
+
+def _in_batches(step: Callable[[State], State], state: State, body: Any, appends: Appends) -> State:
+    """A `while` loop that appends has no bound, so it runs in ever longer batches that have one."""
+    cells = _list_cells(body, appends)
+    first = [cell.cell_contents for cell in cells]
+
+    def batch(starts: Sequence[list[Any]], length: Index, now: State) -> tuple[list[Any], State]:
+        def counted(inner: State) -> State:
+            after, count = (
+                step(inner[2:]),
+                primitives.symbol(primitives.as_array(inner[1]), 0, length - 1) + 1,
+            )
+            more = primitives.elementwise(lambda again: again & (count < length), after[0])
+            return [truth(more), Array.of_index(count), *after]
+
+        capacities = [length * count for _, count, _ in appends]
+        return _collect(
+            cells, starts, capacities, lambda _: control.while_loop(counted, [now[0], 0, *now])[2:]
+        )
+
+    with current().inside(Scope()):  # only to learn what the lists will hold
+        samples, _ = batch(first, _FIRST_BATCH, state)
+    lists = [Collected.like(sample, items) for sample, items in zip(samples, first, strict=True)]
+
+    def longer(now: State) -> State:
+        (*rest, stacks), length = now, index.plain(now[-1][0].extents[0] + _FIRST_BATCH)
+        more, rest = batch([[] for _ in lists], length, rest)
+        return [*rest, tuple(map(Collected.joined, lists, stacks, more))]
+
+    *state, stacks = control.while_loop(longer, [*state, tuple(items.stacked for items in lists)])
+    pairs = zip(stacks, lists, first, strict=True)
+    _fill(cells, [Collected(rows, items.kind).shared_with([*start, *state]) for rows, items, start in pairs])
+    return state
 
 
 def comprehension(element: Callable[[Any], Any], test: Callable[[Any], Condition] | None, items: Any) -> Any:

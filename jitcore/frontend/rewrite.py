@@ -166,9 +166,8 @@ class _Rewriter(ast.NodeTransformer):
         )
         label = ast.Constant(getattr(node.target, "id", "i"))
         items = self._iterable(node.iter)
-        appends = ast.parse(repr(self.appends.get(node, [])), mode="eval").body
         body = self._function("jitcore_body_", [target, *node.body], names, "jitcore_item_")
-        return [body, self._loop("for_loop", node, names, items, label, _located(appends, node))]
+        return [body, self._loop("for_loop", node, names, items, label)]
 
     def _iterable(self, node: ast.expr) -> ast.expr:
         is_kept = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
@@ -186,7 +185,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def _loop(self, hook: str, node: ast.For | ast.While, names: list[str], *arguments: ast.expr) -> ast.stmt:
         body, flag = ast.Name("jitcore_body_", ast.Load()), ast.Constant(running_flag(node))
-        call = _hook(hook, body, self._variables(node, names), flag, *arguments)
+        appends = _located(ast.parse(repr(self.appends.get(node, [])), mode="eval").body, node)
+        call = _hook(hook, body, self._variables(node, names), flag, *arguments, appends)
         return ast.copy_location(ast.Expr(call), node.iter if isinstance(node, ast.For) else node.test)
 
     def visit_Assert(self, node: ast.Assert) -> Any:

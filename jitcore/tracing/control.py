@@ -237,6 +237,9 @@ class _Loop:
                 isinstance(item, Array) and item.kind is Kind.ARRAY and item.storage.scope in current().scopes
             )
 
+        before, after = leaves_of(tuple(entry)), leaves_of(tuple(ends))
+        if self.axis is not None and len(before) == len(after):
+            entry, ends = before, after  # a `for` loop only needs the period, so it can look inside tuples
         moved = [k for k, item in enumerate(entry) if is_outer(item) and not same_object(item, ends[k])]
         sources = {k: j for k in moved for j in moved if same_object(ends[k], entry[j])}
         while (

@@ -172,9 +172,21 @@ class Form:
         else:
             array = primitives.as_array(item)
             flags = [array.storage.assigned, array.storage.identity if array.view is None else 0]
+            if array.kind is Kind.PYTHON_SCALAR and array.element_type is INT64 and self.dtype.is_integer:
+                self._check_range(Array.holding(array.contents()))
             contents = copy_value(array.contents(), self.order)
             contents = primitives.converted(Array.holding(contents), self.dtype).read()
         return [contents, *(primitives.as_array(flag).read() for flag in flags)]
+
+    def _check_range(self, number: Array) -> None:
+        """A Python int that becomes a narrower type must not wrap."""
+        if self.dtype is not INT64:
+            low, high = self.dtype.limits[0], min(self.dtype.limits[1], INT64.limits[1])
+            fits = primitives.elementwise(lambda x: (x >= low) & (x <= high), number)
+            text = (
+                f"Python integer {{}} out of bounds for {self.dtype}, which this variable is on another path"
+            )
+            primitives.check(fits, OverflowError, text, number)
 
     def wrap(self, values: Sequence[graph.Value]) -> Array:
         array = Array.holding(values[0], self.kind)
