@@ -16,8 +16,12 @@ def _invoke(content, inputs, optimized):
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)
     interpreter.invoke()
+    # LiteRT refuses to hand out a tensor without elements.
     outputs = tuple(
-        np.asarray(interpreter.get_tensor(item["index"])) for item in interpreter.get_output_details()
+        np.asarray(interpreter.get_tensor(item["index"]))
+        if item["shape"].all()
+        else np.empty(item["shape"], item["dtype"])
+        for item in interpreter.get_output_details()
     )
     return outputs[0] if len(outputs) == 1 else outputs
 

@@ -100,7 +100,7 @@ def fmin(x: Expr, y: Expr) -> Any:
 # Division with remainder
 
 
-def _truncated_division(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+def truncated_division(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     """C's quotient and remainder of integers, except that dividing by zero gives zeros."""
     by_zero = equal(y, 0)
     by_minus_one = equal(y, -1) if y.dtype.kind == "i" else scalar.truth(False)
@@ -112,7 +112,7 @@ def _truncated_division(x: Expr, y: Expr) -> tuple[Expr, Expr]:
 def _integer_division(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     if isinstance(y, Const) and y.value > 0 and y.value.bit_count() == 1:
         return x >> y.value.bit_length() - 1, x & y - 1
-    quotient, rest = _truncated_division(x, y)
+    quotient, rest = truncated_division(x, y)
     if x.dtype.kind == "u":
         return quotient, rest
     overshot = rest < 0 if index.interval(y)[0] >= 0 else not_equal(rest, 0) & ((rest ^ y) < 0)
@@ -149,7 +149,7 @@ def remainder(x: Expr, y: Expr) -> Any:
 
 @ufunc(np.fmod)
 def fmod(x: Expr, y: Expr) -> Expr:
-    return apply("fmod", x, y) if x.dtype.is_float else _truncated_division(x, y)[1]
+    return apply("fmod", x, y) if x.dtype.is_float else truncated_division(x, y)[1]
 
 
 # Powers

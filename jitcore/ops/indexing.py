@@ -110,7 +110,7 @@ def _width(item: Any) -> int:
     return item.ndim if _is_mask(item) else int(item is not None and item is not Ellipsis)
 
 
-def _without_ellipsis(items: Sequence[Any], rank: int) -> list[Any]:
+def without_ellipsis(items: Sequence[Any], rank: int) -> list[Any]:
     used = sum(map(_width, items))
     if used > rank:
         raise error_like(
@@ -131,7 +131,7 @@ def basic_view(array: Array, items: Sequence[Any]) -> Array:
     def moving(start: Index, step: Index, position: int) -> Callable[[Sequence[Index]], Index]:
         return lambda at: start + at[position] * step if step != 0 else start
 
-    for item in _without_ellipsis(items, array.ndim):
+    for item in without_ellipsis(items, array.ndim):
         axis = len(coordinates)
         if item is None:
             shape.append(1)
@@ -154,7 +154,7 @@ class Lookup:
         # Each advanced subscript, with its first axis in the view and in `array`.
         self.picks: list[tuple[Array, int, int]] = []
         inner = outer = 0
-        for item in _without_ellipsis(items, array.ndim):
+        for item in without_ellipsis(items, array.ndim):
             if not _is_advanced(item):
                 basic.append(item)
                 inner += item is None or isinstance(item, slice)

@@ -92,7 +92,7 @@ class Selection:
         return None if result is None else Array.holding(copy_value(result, result.order))
 
 
-def _local_values() -> set[graph.Value]:
+def local_values() -> set[graph.Value]:
     return {value for node in graph.all_nodes(current().scope.nodes) for value in node.outputs}
 
 
@@ -103,7 +103,7 @@ def _placeholder(number: int, dtype: DType) -> Var:
 
 def _identity(root: graph.Value) -> object:
     """Something equal for values that this region computes in the same way, like `~mask` written twice."""
-    local, values = _local_values(), [root]
+    local, values = local_values(), [root]
     steps: list[object] = []
     for value in values:  # the list grows as inputs are found
         node = value.producer
@@ -126,7 +126,7 @@ class _Expansion:
     """Repeats the nodes behind a compacted value, with the axes of the mask in place of the compacted one."""
 
     def __init__(self, selection: Selection) -> None:
-        self.selection, self.local = selection, _local_values()
+        self.selection, self.local = selection, local_values()
         self.consumed = {value for node in current().scope.nodes for value in node.consumed}
         self.done: dict[tuple[graph.Value, int], graph.Value | None] = {}
 

@@ -14,6 +14,9 @@ import numpy as np
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import scalar
 from jitcore.ir.expr import Index
+from jitcore.ir.dtypes import INT32, INT64, DType, dtype_of
+from jitcore.ir.expr import Index
+from jitcore.ops.shapes import normalize_axis
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 
@@ -89,6 +92,30 @@ def integers(operand: Array, role: str) -> list[int]:
     if data.ndim > 1 or (data.size and data.dtype.kind not in "iu"):
         raise error_like(TypeError, f"the {role} must be a vector of integers")
     return [int(number) for number in data.flat]
+
+
+def single_axis(operand: Array, rank: int) -> int:
+    numbers = integers(operand, "axis")
+    if len(numbers) != 1:
+        raise error_like(ValueError, f"there must be one axis, not {len(numbers)}")
+    return normalize_axis(numbers[0], rank)
+
+
+def single_value(operand: Array, role: str) -> Array:
+    """A scalar, which files may also store with axes of size one."""
+    if any(extent != 1 for extent in operand.extents):
+        raise error_like(ValueError, f"the {role} must be a single value, not of shape {operand.extents}")
+    return operand.viewed((), lambda: (0,) * operand.ndim) if operand.ndim else operand
+
+
+def position_type(choice: TensorType, *extents: Index) -> DType:
+    """The type that an option asks for, which has to hold each of `extents`."""
+    dtype = dtype_of(TensorType(choice).dtype)
+    if dtype not in (INT32, INT64):
+        raise error_like(TypeError, f"positions and sizes are int32 or int64, not {dtype}")
+    for extent in extents:
+        primitives.check(extent <= dtype.limits[1], ValueError, f"{{}} does not fit in {dtype}", extent)
+    return dtype
 
 
 def require_rank(rank: int, **operands: Array) -> None:

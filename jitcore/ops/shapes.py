@@ -126,7 +126,7 @@ def _completed(extents: list[Index], size: Index) -> list[Index]:
     return completed
 
 
-def _regrouped(array: Array, extents: Sequence[Index]) -> Array:
+def regrouped(array: Array, extents: Sequence[Index]) -> Array:
     """The same elements in row-major order, whether or not strides could describe them."""
     strides = dense_strides(extents)
     return array.viewed(extents, lambda *at: index.unravel(index.dot(at, strides), array.extents))
@@ -141,17 +141,17 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     ):
         return transpose(reshape(transpose(array), extents[::-1], copy=copy))
     if not copy:
-        result = _regrouped(array, extents)
+        result = regrouped(array, extents)
         # NumPy returns a view exactly when strides can describe it.
         if is_row_major(array) or result.view is None or result.view.layout(result.storage.strides):
             return _like(array, result)
         if variables_of([*array.extents, *array.steps, *extents]):
             if copy is not None:
                 raise UnsupportedError("whether `reshape` has to copy depends on run-time sizes")
-            return _regrouped(shared_copy(row_major_copy(array), array), extents)
+            return regrouped(shared_copy(row_major_copy(array), array), extents)
         if copy is not None:
             raise error_like(ValueError, "Unable to avoid creating a copy while reshaping.")
-    return _regrouped(row_major_copy(array), extents)
+    return regrouped(row_major_copy(array), extents)
 
 
 @implements(np.ndarray.reshape)
@@ -171,12 +171,12 @@ def ravel(a: Any, order: Any = "C") -> Array:
     if not is_row_major(array):
         copy = row_major_copy(array)
         array = copy if is_dense(array) is FALSE else shared_copy(copy, array)
-    return _regrouped(array, [index.product(array.extents)])
+    return regrouped(array, [index.product(array.extents)])
 
 
 @implements(np.ndarray.flatten)
 def flatten(array: Array, order: Any = "C") -> Array:
-    return row_major_copy(_regrouped(_in_reading_order(array, order), [index.product(array.extents)]))
+    return row_major_copy(regrouped(_in_reading_order(array, order), [index.product(array.extents)]))
 
 
 # Moving axes

@@ -1,18 +1,29 @@
-"""Circle's arithmetic, reductions and rearrangements, where they differ from NumPy's in form."""
+"""Circle's operators that compute element by element or reduce, where they are more than a ufunc."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jitcore.errors import UnsupportedError, error_like
-from jitcore.ir import scalar
-from jitcore.ir.dtypes import dtype_of
-from jitcore.ops import shapes
-from jitcore.ops.options import Activation, Integers, TensorType, activated, integers, require_one_type
+from jitcore.errors import error_like
+from jitcore.ir import index, scalar
+from jitcore.ir.dtypes import BOOL, INT64, dtype_of
+from jitcore.ops import arithmetic, shapes
+from jitcore.ops.folds import neutral, running_fold
+from jitcore.ops.joining import same_shapes
+from jitcore.ops.options import (
+    Activation,
+    Integers,
+    TensorType,
+    activated,
+    integers,
+    position_type,
+    require_one_type,
+    single_axis,
+)
+from jitcore.ops.rearranging import flip
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import Operator, op
@@ -50,10 +61,42 @@ def mul(x: Array, y: Array, *, fused_activation_function: Activation = Activatio
     return activated(x * y, fused_activation_function)
 
 
+def _require_divisor(x: Array, y: Array) -> None:
+    require_one_type(x, y)
+    data = primitives.constant_data(y)
+    if y.element_type.is_integer and (data is None or not data.all()):
+        primitives.check(y != 0, ZeroDivisionError, "integer division by zero")
+
+
+def _truncated(x: Array, y: Any) -> Array:
+    return primitives.elementwise(lambda a, b: arithmetic.truncated_division(a, b)[0], x, y)
+
+
 @op(builtin="DIV", options_table="DivOptions")
 def div(x: Array, y: Array, *, fused_activation_function: Activation = Activation.NONE) -> Any:
-    require_one_type(x, y, floating=True)
-    return activated(x / y, fused_activation_function)
+    """A quotient of integers is rounded towards zero."""
+    _require_divisor(x, y)
+    return activated(_truncated(x, y) if x.element_type.is_integer else x / y, fused_activation_function)
+
+
+@op(builtin="FLOOR_DIV", options_table="FloorDivOptions")
+def floor_div(x: Array, y: Array) -> Any:
+    _require_divisor(x, y)
+    return x // y
+
+
+@op(builtin="FLOOR_MOD", options_table="FloorModOptions")
+def floor_mod(x: Array, y: Array) -> Any:
+    _require_divisor(x, y)
+    return x % y
+
+
+@op(builtin="ADD_N", options_table="AddNOptions")
+def add_n(first: Array, *others: Array) -> Any:
+    require_one_type(first, *others)
+    alike = same_shapes([item.extents for item in (first, *others)])
+    primitives.check(alike, ValueError, "the operands must have one shape")
+    return sum(others, first)
 
 
 @op(builtin="SQUARED_DIFFERENCE", options_table="SquaredDifferenceOptions")
@@ -69,6 +112,46 @@ def rsqrt(x: Array) -> Any:
     return 1 / np.sqrt(x)
 
 
+@op(builtin="SIGN", options_table="SignOptions")
+def sign(x: Array) -> Array:
+    """Unlike NumPy's, it is zero for NaN."""
+    return primitives.elementwise(lambda a: scalar.cast(a > 0, a.dtype) - scalar.cast(a < 0, a.dtype), x)
+
+
+@op(builtin="ATAN2", options_table="ATan2Options")
+def atan2(y: Array, x: Array) -> Any:
+    require_one_type(y, x, floating=True)
+    return np.arctan2(y, x)
+
+
+@op(builtin="BITWISE_XOR", options_table="BitwiseXorOptions")
+def bitwise_xor(x: Array, y: Array) -> Any:
+    require_one_type(x, y)
+    return x ^ y
+
+
+@op(builtin="RIGHT_SHIFT", options_table="RightShiftOptions")
+def right_shift(x: Array, count: Array) -> Any:
+    """The count is clamped to the bits that `x` has."""
+    require_one_type(x, count)
+    return x >> np.minimum(np.maximum(count, 0), x.element_type.bits - 1)
+
+
+@op(builtin="SELECT", options_table="SelectOptions")
+def select(condition: Array, x: Array, y: Array) -> Array:
+    """The condition has the shape of `x` and `y`, or chooses whole rows, or is a scalar."""
+    require_one_type(x, y)
+    if condition.element_type is not BOOL:
+        raise error_like(TypeError, f"the condition must be bool, not {condition.dtype}")
+    if any(extent != 1 for item in (condition, x, y) for extent in item.extents):
+        leading = x.extents[: condition.ndim] if condition.ndim < 2 else x.extents
+        fits = scalar.all_of([same_shapes([x.extents, y.extents]), same_shapes([condition.extents, leading])])
+        text = primitives.shape_text(condition.extents, x.extents, y.extents)
+        primitives.check(fits, ValueError, f"cannot select with the shapes {text}")
+    rows = shapes.insert_axes(condition, range(condition.ndim, x.ndim))
+    return primitives.elementwise(scalar.select, rows, x, y)
+
+
 @op(builtin="CAST", options_table="CastOptions")
 def cast(
     x: Array, *, in_data_type: TensorType = TensorType.FLOAT32, out_data_type: TensorType = TensorType.FLOAT32
@@ -77,89 +160,59 @@ def cast(
     return primitives.converted(x, dtype_of(TensorType(out_data_type).dtype))
 
 
-def _reducer(builtin: str, function: Callable[..., Any], floating: bool = False) -> Operator:
+def _reducer(builtin: str, function: Callable[..., Any]) -> Operator:
     def definition(x: Array, axes: Integers, *, keep_dims: bool = False) -> Array:
         """An axis may be listed more than once. The result has the type of `x`."""
-        require_one_type(x, floating=floating)
         distinct = sorted({shapes.normalize_axis(axis, x.ndim) for axis in integers(axes, "axes")})
         return primitives.converted(function(x, tuple(distinct), keepdims=bool(keep_dims)), x.element_type)
 
     return Operator(definition, builtin.lower(), builtin, "ReducerOptions")
 
 
+def _mean(x: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """A mean of integers is rounded towards zero."""
+    if not x.element_type.is_integer:
+        return x.mean(axes, keepdims=keepdims)
+    total = primitives.converted(x, INT64).sum(axes, keepdims=keepdims)
+    return _truncated(total, index.product(x.extents[axis] for axis in axes))
+
+
+def _extreme(function: np.ufunc) -> Callable[..., Any]:
+    """Unlike NumPy's, it accepts an empty axis."""
+    return lambda x, axes, keepdims: function.reduce(
+        x, axes, keepdims=keepdims, initial=neutral(function, x.element_type)
+    )
+
+
+def _locator(builtin: str, table: str, function: Callable[..., Any]) -> Operator:
+    def definition(x: Array, axis: Integers, *, output_type: TensorType = TensorType.INT64) -> Array:
+        """The position of the first extreme."""
+        along = single_axis(axis, x.ndim)
+        return primitives.converted(function(x, along), position_type(output_type, x.extents[along]))
+
+    return Operator(definition, builtin.lower(), builtin, table)
+
+
 DEFINITIONS = [
+    _locator("ARG_MAX", "ArgMaxOptions", np.argmax),
+    _locator("ARG_MIN", "ArgMinOptions", np.argmin),
     _reducer("SUM", np.sum),
-    _reducer("MEAN", np.mean, floating=True),
+    _reducer("MEAN", _mean),
     _reducer("REDUCE_PROD", np.prod),
-    _reducer("REDUCE_MAX", np.max),
-    _reducer("REDUCE_MIN", np.min),
+    _reducer("REDUCE_MAX", _extreme(np.maximum)),
+    _reducer("REDUCE_MIN", _extreme(np.minimum)),
     _reducer("REDUCE_ANY", np.any),
     _reducer("REDUCE_ALL", np.all),
 ]
 
 
-@op(builtin="RESHAPE", options_table="ReshapeOptions")
-def reshape(x: Array, shape: Integers | None = None, *, new_shape: tuple[int, ...] = ()) -> Array:
-    """Old files give `new_shape` instead of `shape`."""
-    extents = [*map(operator.index, new_shape)] if shape is None else integers(shape, "shape")
-    return shapes.reshape(x, extents)
-
-
-@op(builtin="TRANSPOSE", options_table="TransposeOptions")
-def transpose(x: Array, permutation: Integers) -> Array:
-    return shapes.transpose(x, integers(permutation, "permutation"))
-
-
-@op(builtin="BROADCAST_TO")
-def broadcast_to(x: Array, shape: Integers) -> Any:
-    function: Callable[..., Any] = np.broadcast_to
-    return function(x, tuple(integers(shape, "shape")))
-
-
-@op(builtin="SLICE", options_table="SliceOptions")
-def slice_(x: Array, begin: Integers, size: Integers) -> Any:
-    """A size of -1 takes the rest of its axis."""
-    starts, sizes = integers(begin, "begin"), integers(size, "size")
-    if not len(starts) == len(sizes) == x.ndim:
-        raise error_like(ValueError, f"begin and size must have {x.ndim} entries each")
-    for start, count, extent in zip(starts, sizes, x.extents, strict=True):
-        inside = scalar.all_of([start >= 0, count >= -1, start + max(count, 0) <= extent])
-        message = "a slice from {} of size {} does not fit in an axis of {}"
-        primitives.check(inside, ValueError, message, start, count, extent)
-    return x[tuple(slice(a, None if n < 0 else a + n) for a, n in zip(starts, sizes, strict=True))]
-
-
-@op(builtin="STRIDED_SLICE", options_table="StridedSliceOptions")
-def strided_slice(
-    x: Array,
-    begin: Integers,
-    end: Integers,
-    strides: Integers,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-    offset: bool = False,
-) -> Any:
-    """A NumPy subscript. A mask's bit leaves out an end of its entry, or makes it `...`, None or an int."""
-    if offset:
-        raise UnsupportedError("STRIDED_SLICE with `offset` is not supported")
-    vectors = integers(begin, "begin"), integers(end, "end"), integers(strides, "strides")
-    if len({len(vector) for vector in vectors}) > 1:
-        raise error_like(ValueError, "begin, end and strides must have the same length")
-
-    def subscript(number: int, start: int, stop: int, step: int) -> Any:
-        def has(mask: int) -> bool:
-            return bool(operator.index(mask) >> number & 1)
-
-        if has(ellipsis_mask):
-            return ...
-        if has(new_axis_mask):
-            return None
-        if has(shrink_axis_mask):
-            return 0 if has(begin_mask) else start
-        return slice(None if has(begin_mask) else start, None if has(end_mask) else stop, step)
-
-    return x[tuple(subscript(number, *entry) for number, entry in enumerate(zip(*vectors, strict=True)))]
+@op(builtin="CUMSUM", options_table="CumsumOptions")
+def cumsum(x: Array, axis: Integers, *, exclusive: bool = False, reverse: bool = False) -> Array:
+    along = single_axis(axis, x.ndim)
+    terms = flip(x, along) if reverse else x
+    if exclusive:
+        terms = primitives.reindex(
+            terms, x.extents, lambda *at: shapes.replaced(at, along, at[along] - 1), lambda *at: at[along] > 0
+        )
+    totals = running_fold(np.add, terms, along)
+    return flip(totals, along) if reverse else totals
