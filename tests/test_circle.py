@@ -276,12 +276,12 @@ def test_one_error_lists_all_that_is_unsupported(layer_file):
         assert part in str(caught.value)
 
 
-def test_computed_shapes_are_refused(tmp_path):
+def test_computed_axes_are_refused(tmp_path):
     def edit(model, graph):
         graph.tensors[1].buffer, graph.inputs = 0, [0, 1]
 
-    path = saved(tmp_path / "a.circle", lambda x: ops.reshape(x, [8, 6]), X)
-    with pytest.raises(ModelError, match="RESHAPE with a computed shape"):
+    path = saved(tmp_path / "a.circle", lambda x: ops.transpose(x, [1, 0]), X)
+    with pytest.raises(ModelError, match="TRANSPOSE with a computed permutation"):
         jitcore.load(edited(path, edit)).explain()
 
 

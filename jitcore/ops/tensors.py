@@ -113,9 +113,8 @@ def rsqrt(x: Array) -> Any:
 
 
 @op(builtin="SIGN", options_table="SignOptions")
-def sign(x: Array) -> Array:
-    """Unlike NumPy's, it is zero for NaN."""
-    return primitives.elementwise(lambda a: scalar.cast(a > 0, a.dtype) - scalar.cast(a < 0, a.dtype), x)
+def sign(x: Array) -> Any:
+    return np.sign(x)
 
 
 @op(builtin="ATAN2", options_table="ATan2Options")

@@ -11,6 +11,7 @@ from jitcore.ir import graph
 from jitcore.ir.expr import Var
 from jitcore.ops.catalogue import circle_operators, ufunc_operators
 from jitcore.ops.products import matrix_product
+from jitcore.ops.sizes import Sizes
 from jitcore.serialize import schema
 from jitcore.serialize.assembler import Assembler
 from jitcore.serialize.elements import export_element, require_plain_arithmetic
@@ -188,8 +189,8 @@ class _Exporter:
     def _builtin(self, node: graph.Call, inputs: list[Tensor]) -> list[Tensor]:
         operator, assembler = node.operator, self.assembler
         operands = [None if slot is None else inputs[slot] for slot in node.arguments]
-        for position in schema.constant_operands(operator):
-            if position < len(operands) and (operand := operands[position]) is not None:
+        for position in schema.constant_operands(operator) | schema.constant_operands(operator, Sizes):
+            if position < len(operands) and (operand := operands[position]) and operand.data is not None:
                 operands[position] = assembler.integers(operand.data)
         for name, option in node.options.items():
             if isinstance(option, Array):

@@ -108,8 +108,8 @@ def options_table(operation: Operation) -> Any:
 
 
 @functools.cache
-def constant_operands(operator: Operator) -> dict[int, str]:
-    """The position and name of each operand that is declared as `Integers`."""
+def constant_operands(operator: Operator, mark: object = Integers) -> dict[int, str]:
+    """The position and name of each operand that is declared as `Integers`, or with another `mark`."""
     hints = typing.get_type_hints(operator.definition, include_extras=True)
     names = enumerate(inspect.signature(operator.definition).parameters)
-    return {n: name for n, name in names if Integers in (hints.get(name), *typing.get_args(hints.get(name)))}
+    return {n: name for n, name in names if mark in (hints.get(name), *typing.get_args(hints.get(name)))}
