@@ -18,7 +18,7 @@ from jitcore.frontend.callbacks import call_outside, can_stand_in
 from jitcore.frontend.functions import traceable
 from jitcore.frontend.mutation import CHANGING_METHODS, changed, consumed, created
 from jitcore.frontend.objects import GENERATORS, Outside, identity_of, is_jitted, unwrapped, world
-from jitcore.frontend.packages import is_library, is_pure, is_stable, package_of
+from jitcore.frontend.packages import is_library, is_pure, is_stable, module_of, package_of
 from jitcore.frontend.substitutes import SUBSTITUTES
 from jitcore.ops.library import NumpyLibrary, display_name, is_traced
 from jitcore.tracing import primitives
@@ -26,6 +26,7 @@ from jitcore.tracing.builder import current
 from jitcore.tracing.merging import tuple_like
 from jitcore.tracing.operator import Operator
 
+_SELF_TRACING_MODULES = ("jitcore.ops", "jitcore.tracing")
 _NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
 # These treat their arguments as any Python code would, so stand-ins for objects do not mislead them.
 _GENERIC_PACKAGES = ("builtins", "collections", "functools", "itertools", "operator")
@@ -97,6 +98,8 @@ def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]
             return _instantiate(item, arguments, keywords)
     if inspect.isfunction(type(item).__call__) and not is_library(type(item)):
         return outside.__getattr__("__call__")(*arguments, **keywords)
+    if package_of(type(item)) == "jitcore" or module_of(item).startswith(_SELF_TRACING_MODULES):
+        return created(identity_of(outside)(*arguments, **keywords))  # such as a loaded model
     if not is_stable(item) and not inspect.isroutine(item) and not isinstance(item, type):
         raise UnsupportedError(f"calling a {type(item).__name__} cannot be compiled")
     return _call_library(identity_of(outside), arguments, keywords)
