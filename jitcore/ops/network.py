@@ -15,6 +15,7 @@ import numpy as np
 
 from jitcore.errors import error_like
 from jitcore.ir import index, scalar
+from jitcore.ir.dtypes import INT32, INT64
 from jitcore.ir.expr import Index
 from jitcore.ops import shapes
 from jitcore.ops.options import (
@@ -85,6 +86,11 @@ def _padded(image: Array, rows: Sweep, columns: Sweep) -> Array:
     )
 
 
+def require_summable(first: Array, *others: Array | None) -> None:
+    """Products are summed in the operands' type: a float, or an integer that quantized ones widen to."""
+    require_one_type(first, *others, floating=first.element_type not in (INT32, INT64))
+
+
 def finished(total: Array, bias: Array | None, activation: Activation) -> Any:
     if bias is not None:
         require_rank(1, bias=bias)
@@ -94,7 +100,7 @@ def finished(total: Array, bias: Array | None, activation: Activation) -> Any:
     return activated(total, activation)
 
 
-def _exact_quotient(whole: Index, part: Index, message: str) -> Index:
+def exact_quotient(whole: Index, part: Index, message: str) -> Index:
     divisor = index.plain(index.maximum(part, 1))
     fits = scalar.all_of([whole > 0, part > 0, scalar.equal(whole % divisor, 0)])
     primitives.check(fits, ValueError, message, whole, part)
@@ -117,11 +123,11 @@ def conv_2d(
 ) -> Any:
     """`filters` is [out, height, width, in]. With fewer `in` than the image has channels, it is grouped."""
     require_rank(4, image=image, filters=filters)
-    require_one_type(image, filters, bias, floating=True)
+    require_summable(image, filters, bias)
     batch, height, width, channels = image.extents
     outputs, filter_height, filter_width, depth = filters.extents
-    groups = _exact_quotient(channels, depth, "the image has {} channels, but the filters take {}")
-    per_group = _exact_quotient(outputs, groups, "{} filters cannot be split into {} groups")
+    groups = exact_quotient(channels, depth, "the image has {} channels, but the filters take {}")
+    per_group = exact_quotient(outputs, groups, "{} filters cannot be split into {} groups")
     rows = Sweep.of(height, filter_height, padding, stride_h, dilation_h_factor)
     columns = Sweep.of(width, filter_width, padding, stride_w, dilation_w_factor)
     shape = (batch, rows.count, columns.count, outputs, filter_height, filter_width, depth)
@@ -148,11 +154,11 @@ def depthwise_conv_2d(
 ) -> Any:
     """`filters` is [1, height, width, channels * depth_multiplier]. A multiplier of 0 is worked out."""
     require_rank(4, image=image, filters=filters)
-    require_one_type(image, filters, bias, floating=True)
+    require_summable(image, filters, bias)
     batch, height, width, channels = image.extents
     one, filter_height, filter_width, outputs = filters.extents
     primitives.check(scalar.equal(one, 1), ValueError, "the filters' first dimension is {}, not 1", one)
-    multiplier = _exact_quotient(outputs, channels, "{} filters cannot be shared among {} channels")
+    multiplier = exact_quotient(outputs, channels, "{} filters cannot be shared among {} channels")
     if stated := operator.index(depth_multiplier):
         message = "depth_multiplier is {}, but there are {} filters for each channel"
         primitives.check(scalar.equal(stated, multiplier), ValueError, message, stated, multiplier)
@@ -239,7 +245,7 @@ def max_pool_2d(
 
 def _unshuffled(weights: Array) -> Array:
     """The matrix whose elements are stored in the order [rows / 16, columns, 16]."""
-    _exact_quotient(weights.extents[0], 16, "shuffled weights have {} rows, which is not a multiple of {}")
+    exact_quotient(weights.extents[0], 16, "shuffled weights have {} rows, which is not a multiple of {}")
     blocks = shapes.reshape(weights, (-1, weights.extents[1], 16))
     return blocks.viewed(weights.extents, lambda row, column: (row // 16, column, row % 16))
 
@@ -258,7 +264,7 @@ def fully_connected(
 ) -> Any:
     """`x @ weights.T + bias`. Without `keep_num_dims`, `x` is first reshaped to rows of the right length."""
     require_rank(2, weights=weights)
-    require_one_type(x, weights, bias, floating=True)
+    require_summable(x, weights, bias)
     if WeightsFormat(weights_format) is WeightsFormat.SHUFFLED16X1FLOAT32:
         weights = _unshuffled(weights)
     rows = x if keep_num_dims else shapes.reshape(x, (-1, weights.extents[1]))
@@ -279,7 +285,7 @@ def batch_matmul(
             raise error_like(ValueError, f"the operands must have 2 dimensions or more, not {array.ndim}")
         return shapes.transpose(array, [*range(array.ndim - 2), -1, -2]) if adjoint else array
 
-    require_one_type(left, right, floating=True)
+    require_summable(left, right)
     return matrices(left, adjoint_lhs) @ matrices(right, adjoint_rhs)
 
 

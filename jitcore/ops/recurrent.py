@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import error_like
-from jitcore.ir import scalar
 from jitcore.ir.expr import Index
-from jitcore.ops.network import logistic
+from jitcore.ops.network import exact_quotient, finished, logistic
 from jitcore.ops.normalization import standardized
 from jitcore.ops.options import Activation, Choice, activated, require_one_type, require_rank, require_shape
+from jitcore.ops.products import contract
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import op
@@ -275,6 +275,30 @@ def gru(
     return history if return_sequences else np.expand_dims(last, 0 if time_major else 1)
 
 
+def svdf_remember(state: Array | None, newest: Array) -> Any:
+    """The state after each filter has dropped its oldest response and taken its `newest` [batch, filters]."""
+    if state is None:
+        raise error_like(TypeError, "the state must be given")
+    require_rank(2, state=state)
+    batch, filters = newest.extents
+    memory = exact_quotient(state.extents[1], filters, "a state of {} cannot be shared among {} filters")
+    state = require_shape(state, (batch, filters * memory), "the state")
+    earlier = state.viewed((batch, filters, memory), lambda n, f, m: (n, f * memory + m))
+    return np.concatenate([earlier[..., 1:], newest[..., None]], 2).reshape(state.shape)
+
+
+def svdf_filter(state: Array, time_weights: Array, bias: Array | None, rank: int) -> Any:
+    """Weighs the responses in `state`, and adds up those of each `rank` filters."""
+    require_rank(2, time_weights=time_weights)
+    batch, (filters, memory), rank = state.extents[0], time_weights.extents, operator.index(rank)
+    units = exact_quotient(filters, rank, "{} filters cannot have rank {}")
+    state = require_shape(state, (batch, filters * memory), "the state")
+    shape = batch, units, rank, memory
+    responses = state.viewed(shape, lambda n, unit, r, m: (n, (unit * rank + r) * memory + m))
+    weights = time_weights.viewed(shape, lambda n, unit, r, m: (unit * rank + r, m))
+    return finished(contract(responses, weights, (2, 3)), bias, Activation.NONE)
+
+
 @op(builtin="SVDF", options_table="SVDFOptions", state=(4,))
 def svdf(
     x: Array,
@@ -292,18 +316,7 @@ def svdf(
     `x` is [batch, features] and the weights are [filters, features] and [filters, memory]. The state, which
     is required, is [batch, filters * memory]: each filter's latest responses, oldest first.
     """
-    require_rank(2, x=x, time_weights=time_weights)
+    require_rank(2, x=x, feature_weights=feature_weights)
     require_one_type(x, feature_weights, time_weights, bias, state, floating=True)
-    (batch, features), (filters, memory), rank = x.extents, time_weights.extents, operator.index(rank)
-    fits = rank > 0 and scalar.all_of([scalar.equal(filters % rank, 0), memory > 0])
-    primitives.check(fits, ValueError, "{} filters of {} steps cannot have rank {}", filters, memory, rank)
-    state = require_shape(state, (batch, filters * memory), "the state")
-    newest = x @ require_shape(feature_weights, (filters, features), "the feature weights").T
-    earlier = state.viewed((batch, filters, memory), lambda n, f, m: (n, f * memory + m))
-    responses: Any = np.concatenate([earlier[..., 1:], newest[..., None]], 2)
-    terms = (responses * time_weights).viewed(
-        (batch, filters // rank, rank, memory), lambda n, unit, r, m: (n, unit * rank + r, m)
-    )
-    total = terms.sum((2, 3))
-    total = total if bias is None else total + require_shape(bias, (filters // rank,), "the bias")
-    return CellActivation(fused_activation_function)(total), responses.reshape(state.shape)
+    state = svdf_remember(state, x @ feature_weights.T)
+    return CellActivation(fused_activation_function)(svdf_filter(state, time_weights, bias, rank)), state

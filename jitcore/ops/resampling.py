@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import FLOAT32
 from jitcore.ir.expr import Index
 from jitcore.ops.activations import round_half_up
-from jitcore.ops.network import Sweep, finished
+from jitcore.ops.network import Sweep, finished, require_summable
 from jitcore.ops.options import (
     Activation,
     Integers,
@@ -104,6 +105,10 @@ def spread(image: Array, filters: Array, rows: Sweep, columns: Sweep) -> Array:
     outputs, _, _, depth = filters.extents
     message = "the image has {} channels, but the filters take {}"
     primitives.check(scalar.equal(channels, depth), ValueError, message, channels, depth)
+    for sweep, extent in ((rows, height), (columns, width)):
+        message = "an output of {} convolves to {} pixels, but the image has {}"
+        fits = scalar.equal(sweep.count, extent)
+        primitives.check(fits, ValueError, message, sweep.extent, sweep.count, extent)
     down, across = rows.stride, columns.stride
     tall, wide = (index.ceil_divide(sweep.size, sweep.stride) for sweep in (rows, columns))
     blocks = [index.ceil_divide(sweep.before + sweep.extent, sweep.stride) for sweep in (rows, columns)]
@@ -148,7 +153,7 @@ def transpose_conv(
 ) -> Any:
     """The transpose of a convolution of an image of `output_shape`. `filters` is [out, height, width, in]."""
     require_rank(4, image=image, filters=filters)
-    require_one_type(image, filters, bias, floating=True)
+    require_summable(image, filters, bias)
     shape = integers(output_shape, "output shape")
     if len(shape) != 4:
         raise error_like(ValueError, f"the output shape must have 4 dimensions, not {len(shape)}")
@@ -160,3 +165,22 @@ def transpose_conv(
     rows = Sweep.of(index.plain(index.maximum(height, 1)), filter_height, padding, stride_h)
     columns = Sweep.of(index.plain(index.maximum(width, 1)), filter_width, padding, stride_w)
     return finished(spread(image, filters, rows, columns), bias, fused_activation_function)
+
+
+@op(custom="Convolution2DTransposeBias")
+def convolution_2d_transpose_bias(image: Array, filters: Array, bias: Array, *, custom_options: bytes) -> Any:
+    """MediaPipe's TRANSPOSE_CONV. The options are int32: 1 for SAME or 2 for VALID, stride_w, stride_h."""
+    require_rank(4, image=image, filters=filters)
+    code, stride_w, stride_h = struct.unpack_from("<3i", custom_options.ljust(12, b"\0"))
+    if code not in (1, 2) or min(stride_w, stride_h) < 1:
+        raise error_like(ValueError, "the options must be a padding of 1 or 2 and two positive strides")
+    require_one_type(image, filters, bias, floating=True)
+    padding = Padding(code - 1)
+
+    def sweep(axis: int, stride: int) -> Sweep:
+        last, size = index.maximum(image.extents[axis] - 1, 0), filters.extents[axis]
+        # MediaPipe's own rule: with SAME, the new size is not always the stride times the old one.
+        overhang = index.minimum(size, last % stride + 1) if padding is Padding.SAME else size
+        return Sweep.of(index.plain(last * stride + overhang), size, padding, stride)
+
+    return finished(spread(image, filters, sweep(1, stride_h), sweep(2, stride_w)), bias, Activation.NONE)
