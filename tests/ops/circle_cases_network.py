@@ -9,8 +9,6 @@ from tests.ops.circle_harness import Case, floats, whole_numbers
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 ACTIVATION = "fused_activation_function"
-# LiteRT's recurrent kernels use approximations of tanh and the sigmoid, and their errors feed back.
-RECURRENT = {4: (1e-5, 1e-5)}
 
 
 def several(*shapes):
@@ -192,14 +190,14 @@ def zeros(batch, *widths):
 
 def lstm(x, operands, **options):
     return Case(
-        "UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *operands], options, variables=(18, 19), tolerances=RECURRENT
+        "UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *operands], options, variables=(18, 19)
     )
 
 
 def bidirectional(x, batch, auxiliary, **options):
-    ahead, behind = direction(4, 5, peepholes=True), direction(4, 5, 3, seed=20)
-    inputs = [x, *ahead, *behind, *zeros(batch, 5, 5, 3, 5), *auxiliary, *[None] * (9 - len(auxiliary))]
-    return Case("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, options, variables=range(35, 39), tolerances=RECURRENT)
+    ahead, behind = direction(4, 5, peepholes=True), direction(4, 6, 5, seed=20)
+    inputs = [x, *ahead, *behind, *zeros(batch, 5, 5, 5, 6), *auxiliary, *[None] * (9 - len(auxiliary))]
+    return Case("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, options, variables=range(35, 39))
 
 
 def gru(x, first, first_bias, second, second_bias, h, **options):
@@ -236,7 +234,7 @@ STATEFUL = [
     ),
     bidirectional(floats(6, 2, 4), 2, [], cell_clip=0.7, proj_clip=0.6),
     bidirectional(floats(3, 5, 4), 3, [], time_major=False, merge_outputs=True, **{ACTIVATION: RELU_N1_TO_1}),
-    bidirectional(floats(6, 2, 4, seed=1), 2, several((6, 2, 4), *[(5, 4)] * 8)),
+    bidirectional(floats(6, 2, 4, seed=1), 2, several((6, 2, 4), *[(5, 4)] * 4, *[(6, 4)] * 4)),
     bidirectional(floats(6, 2, 4, seed=1), 2, [floats(6, 2, 4)]),
     Case(
         "SVDF",
@@ -253,7 +251,7 @@ STATEFUL = [
 ]
 
 GRUS = [
-    described("GRU", gru, several(*shapes), options, tolerances=RECURRENT)
+    described("GRU", gru, several(*shapes), options)
     for shapes, options in [
         ([(5, 1, 3), (12, 3), (12,), (12, 4), (12,), (1, 4)], {}),
         ([(5, 1, 3), (12, 4), None, (12, 3), (12,), (1, 4)], {"return_sequences": True}),

@@ -8,7 +8,6 @@ import pytest
 import jitcore
 from jitcore import ops
 from jitcore.ops.resampling import convolution_2d_transpose_bias
-from tests.ops import circle_cases_network as cases
 from tests.ops.circle_cases_network import direction, several, zeros
 from tests.ops.circle_harness import floats
 from tests.support import assert_same
@@ -111,12 +110,9 @@ def test_suppression_of_ties_empty_boxes_and_no_boxes():
 
 
 def lstm_without(position):
-    def call(x):
-        operands = [*direction(4, 5, 3), *zeros(5, 3, 5)]
-        operands[position - 1] = None
-        return ops.unidirectional_sequence_lstm(x[0], *operands)
-
-    return call
+    operands = [*direction(4, 5, 3), *zeros(5, 3, 5)]
+    operands[position - 1] = None
+    return lambda x: ops.unidirectional_sequence_lstm(x[0], *operands)
 
 
 @pytest.mark.parametrize(
@@ -140,8 +136,8 @@ def lstm_without(position):
             lambda x: ops.svdf(x[0, 0], x[0, 0], x[0, 0, :, :1], None, x[0, :, :, 0], rank=2),
             "cannot have rank 2",
         ),
-        (lambda x: ops.bcq_gather(*cases.codes(4, 1), [0], [[1, 5]]), "the scales must be 5, not 4"),
-        (lambda x: ops.bcq_gather(*cases.codes(4, 1), [0], [[1, 4]], input_hidden_size=33), "have 32 bits"),
+        (lambda x: ops.bcq_gather(x[0, 0, 0], x[0, 0].T.astype('i4'), [0], [[1, 5]]), "the scales must be 5, not 4"),
+        (lambda x: ops.bcq_gather(x[0, 0, 0], x[0, 0].T.astype('i4'), [0], [[1, 4]], input_hidden_size=161), "have 160 bits"),
     ],
 )
 def test_wrong_operands_are_refused(call, message):
