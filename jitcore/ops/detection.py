@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jitcore.errors import error_like
-from jitcore.ir import index
 from jitcore.ops import creation
-from jitcore.ops.options import Integers, integers, require_one_type, require_rank, require_shape
+from jitcore.ops.options import require_one_type, require_rank, require_shape, single_value
 from jitcore.ops.ranges import counting
+from jitcore.ops.sizes import Sizes, entry, natural
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import op
@@ -39,14 +38,11 @@ def _suppress(
     sigma: Array | None,
 ) -> tuple[Any, Any, Any]:
     require_rank(1, scores=scores)
-    require_rank(0, iou_threshold=iou_threshold, score_threshold=score_threshold)
+    iou_threshold = single_value(iou_threshold, "IoU threshold")
+    score_threshold = single_value(score_threshold, "score threshold")
     require_one_type(boxes, scores, iou_threshold, score_threshold, sigma, floating=True)
     boxes = require_shape(boxes, (*scores.extents, 4), "the boxes")
-    limits = integers(size, "maximum output size")
-    if len(limits) != 1:
-        raise error_like(ValueError, "the maximum output size must be one number")
-    primitives.check(limits[0] >= 0, ValueError, "the maximum output size is {}, which is negative", *limits)
-    limit = Array.of_index(index.maximum(limits[0], 0))
+    limit = Array.of_index(*natural([entry(size, "output size")], "output size"))
     indices, kept = creation.zeros(limit, np.int32), creation.zeros(limit, scores.dtype)
 
     def candidates(scores: Any, count: Any) -> list[Any]:
@@ -72,7 +68,7 @@ def _suppress(
 
 @op(builtin="NON_MAX_SUPPRESSION_V4", options_table="NonMaxSuppressionV4Options")
 def non_max_suppression_v4(
-    boxes: Array, scores: Array, max_output_size: Integers, iou_threshold: Array, score_threshold: Array
+    boxes: Array, scores: Array, max_output_size: Sizes, iou_threshold: Array, score_threshold: Array
 ) -> Any:
     """The indices of the chosen boxes, best first and padded with zeros, and how many there are.
 
@@ -87,7 +83,7 @@ def non_max_suppression_v4(
 def non_max_suppression_v5(
     boxes: Array,
     scores: Array,
-    max_output_size: Integers,
+    max_output_size: Sizes,
     iou_threshold: Array,
     score_threshold: Array,
     sigma: Array,
@@ -96,6 +92,6 @@ def non_max_suppression_v5(
 
     With a positive `sigma`, each choice also multiplies the other scores by `exp(-iou**2 / (2 * sigma))`.
     """
-    require_rank(0, sigma=sigma)
+    sigma = single_value(sigma, "sigma")
     primitives.check(sigma >= 0, ValueError, "sigma must not be negative")
     return _suppress(boxes, scores, max_output_size, iou_threshold, score_threshold, sigma)

@@ -13,7 +13,6 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import scalar
-from jitcore.ir.expr import Index
 from jitcore.ir.dtypes import INT32, INT64, DType, dtype_of
 from jitcore.ir.expr import Index
 from jitcore.ops.shapes import normalize_axis

@@ -15,15 +15,14 @@ from jitcore.ops.activations import round_half_up
 from jitcore.ops.network import Sweep, finished, require_summable
 from jitcore.ops.options import (
     Activation,
-    Integers,
     Padding,
     TensorType,
-    integers,
     require_one_type,
     require_rank,
 )
 from jitcore.ops.products import contract
 from jitcore.ops.ranges import counting
+from jitcore.ops.sizes import Sizes, entries, natural, require_addressable
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import op
@@ -35,9 +34,8 @@ def _sources(image: Array, size: Array, align_corners: bool, half_pixel_centers:
     This is float32 whatever the image is, since its rounding decides which pixel the runtimes pick.
     """
     require_rank(4, image=image)
-    counts = integers(size, "size")
-    if len(counts) != 2:
-        raise error_like(ValueError, f"the size must be a height and a width, not {len(counts)} numbers")
+    counts = natural(entries(size, "size", 2), "size")
+    require_addressable([*counts, *image.extents[::3]])
 
     def along(extent: Index, count: Index) -> Any:
         primitives.check(
@@ -46,9 +44,7 @@ def _sources(image: Array, size: Array, align_corners: bool, half_pixel_centers:
         ends = scalar.select(count > 1, int(bool(align_corners)), 0)
         scale = scalar.cast(extent - ends, FLOAT32) / scalar.cast(count - ends, FLOAT32)
         offset = 0.5 if half_pixel_centers else 0.0
-        return primitives.iota(
-            [index.maximum(count, 1)], lambda at: (scalar.cast(at, FLOAT32) + offset) * scale
-        )
+        return primitives.iota([count], lambda at: (scalar.cast(at, FLOAT32) + offset) * scale)
 
     return [along(extent, count) for extent, count in zip(image.extents[1:3], counts, strict=True)]
 
@@ -66,7 +62,7 @@ def _pixels(image: Array, rows: Any, columns: Any) -> Any:
 
 @op(builtin="RESIZE_NEAREST_NEIGHBOR", options_table="ResizeNearestNeighborOptions")
 def resize_nearest_neighbor(
-    image: Array, size: Integers, *, align_corners: bool = False, half_pixel_centers: bool = False
+    image: Array, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Any:
     """`size` is the new height and width."""
     rows, columns = _sources(image, size, align_corners, half_pixel_centers)
@@ -76,7 +72,7 @@ def resize_nearest_neighbor(
 
 @op(builtin="RESIZE_BILINEAR", options_table="ResizeBilinearOptions")
 def resize_bilinear(
-    image: Array, size: Integers, *, align_corners: bool = False, half_pixel_centers: bool = False
+    image: Array, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Any:
     """`size` is the new height and width."""
     require_one_type(image, floating=True)
@@ -100,6 +96,7 @@ def spread(image: Array, filters: Array, rows: Sweep, columns: Sweep) -> Array:
 
     Output pixels with the same remainder by the stride meet the same taps. So each remainder is a small dense
     convolution, and one contraction computes them all without multiplying by zeros between the pixels.
+    The filters are padded to a multiple of the stride, so an infinite pixel gives NaN under that padding.
     """
     batch, height, width, channels = image.extents
     outputs, _, _, depth = filters.extents
@@ -140,7 +137,7 @@ def spread(image: Array, filters: Array, rows: Sweep, columns: Sweep) -> Array:
 
 @op(builtin="TRANSPOSE_CONV", options_table="TransposeConvOptions")
 def transpose_conv(
-    output_shape: Integers,
+    output_shape: Sizes,
     filters: Array,
     image: Array,
     bias: Array | None = None,
@@ -154,16 +151,13 @@ def transpose_conv(
     """The transpose of a convolution of an image of `output_shape`. `filters` is [out, height, width, in]."""
     require_rank(4, image=image, filters=filters)
     require_summable(image, filters, bias)
-    shape = integers(output_shape, "output shape")
-    if len(shape) != 4:
-        raise error_like(ValueError, f"the output shape must have 4 dimensions, not {len(shape)}")
-    batch, height, width, channels = shape
+    batch, height, width, channels = natural(entries(output_shape, "output shape", 4), "output shape")
     outputs, filter_height, filter_width, _ = filters.extents
-    fits = [scalar.equal(batch, image.extents[0]), height > 0, width > 0, scalar.equal(channels, outputs)]
-    message = "the output shape must be positive, with a batch of {} and {} channels"
+    fits = [scalar.equal(batch, image.extents[0]), scalar.equal(channels, outputs)]
+    message = "the output shape must have a batch of {} and {} channels"
     primitives.check(scalar.all_of(fits), ValueError, message, image.extents[0], outputs)
-    rows = Sweep.of(index.plain(index.maximum(height, 1)), filter_height, padding, stride_h)
-    columns = Sweep.of(index.plain(index.maximum(width, 1)), filter_width, padding, stride_w)
+    rows = Sweep.of(height, filter_height, padding, stride_h)
+    columns = Sweep.of(width, filter_width, padding, stride_w)
     return finished(spread(image, filters, rows, columns), bias, fused_activation_function)
 
 

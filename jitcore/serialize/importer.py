@@ -12,6 +12,7 @@ from jitcore.ir import graph
 from jitcore.ir.buffer import dense_strides
 from jitcore.ir.dtypes import dtype_of
 from jitcore.ops.library import NumpyLibrary, display_name
+from jitcore.ops.recurrent import gru
 from jitcore.ops.subgraphs import densify
 from jitcore.serialize.reader import require_supported
 from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
@@ -116,6 +117,9 @@ def _call(operation: Operation, operands: list[Array | None]) -> tuple[Array, ..
     # Unrecorded, DENSIFY leaves a constant for the operators after it to see.
     call = operator.definition if operator is densify else operator
     returned = call(*operands, **operation.options)
+    if operator is gru and [len(tensor.shape) for tensor in operation.outputs] == [2]:
+        # Files declare the last state with or without its time axis.
+        returned = returned.reshape(-1, returned.shape[2])
     return returned if isinstance(returned, tuple) else (returned,)
 
 

@@ -93,6 +93,11 @@ LAYERS = [
 ]
 
 RESAMPLING = [
+    # Sizes that are inputs of the model.
+    Case("RESIZE_BILINEAR", [floats(1, 4, 5, 2), np.int32([7, 3])], {"align_corners": True}),
+    Case(
+        "TRANSPOSE_CONV", [np.int32([1, 7, 6, 2]), *several((2, 3, 3, 4), (1, 4, 3, 4))], window(SAME, 2, 2)
+    ),
     *(
         Case("TRANSPOSE_CONV", [[2, *size, 5], *several((5, *taps, 3), (2, 4, 3, 3), bias)], options)
         for size, taps, bias, options in [
@@ -189,14 +194,12 @@ def zeros(batch, *widths):
 
 
 def lstm(x, operands, **options):
-    return Case(
-        "UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *operands], options, variables=(18, 19)
-    )
+    return Case("UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *operands], options, variables=(18, 19))
 
 
 def bidirectional(x, batch, auxiliary, **options):
-    ahead, behind = direction(4, 5, peepholes=True), direction(4, 6, 5, seed=20)
-    inputs = [x, *ahead, *behind, *zeros(batch, 5, 5, 5, 6), *auxiliary, *[None] * (9 - len(auxiliary))]
+    ahead, behind = direction(4, 5, peepholes=True), direction(4, 5, 5, seed=20)
+    inputs = [x, *ahead, *behind, *zeros(batch, 5, 5, 5, 5), *auxiliary, *[None] * (9 - len(auxiliary))]
     return Case("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, options, variables=range(35, 39))
 
 
@@ -234,7 +237,7 @@ STATEFUL = [
     ),
     bidirectional(floats(6, 2, 4), 2, [], cell_clip=0.7, proj_clip=0.6),
     bidirectional(floats(3, 5, 4), 3, [], time_major=False, merge_outputs=True, **{ACTIVATION: RELU_N1_TO_1}),
-    bidirectional(floats(6, 2, 4, seed=1), 2, several((6, 2, 4), *[(5, 4)] * 4, *[(6, 4)] * 4)),
+    bidirectional(floats(6, 2, 4, seed=1), 2, several((6, 2, 4), *[(5, 4)] * 8)),
     bidirectional(floats(6, 2, 4, seed=1), 2, [floats(6, 2, 4)]),
     Case(
         "SVDF",
@@ -273,6 +276,7 @@ DETECTION = [
     suppression(60, 10, 0.3, 0.5),
     suppression(12, 20, 0.1, -np.inf),
     suppression(12, 4, 0.5, 9),
+    suppression(30, np.int32(7), 0.4, 1),
     suppression(60, 50, 0.6, 1.5, 0.2),
     suppression(25, 6, 0.2, 0, 0),
 ]

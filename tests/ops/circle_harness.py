@@ -81,7 +81,8 @@ class Case:
         inputs = [graph.Value(dtype_of(item.dtype), item.shape) for item in self.arguments]
         with Builder(NumpyLibrary(None)).activate():
             returned = call(*(Array.holding(value, Kind.ARRAY) for value in inputs))
-            return [item.read() for item in (returned if isinstance(returned, tuple) else [returned])]
+            values = [item.read() for item in (returned if isinstance(returned, tuple) else [returned])]
+        return values[: len(values) - len(operator.state)]
 
 
 def floats(*shape, seed=0):

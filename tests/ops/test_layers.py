@@ -2,14 +2,16 @@
 
 import struct
 
+import flatbuffers
 import numpy as np
 import pytest
+from circle_schema import circle
 
 import jitcore
 from jitcore import ops
 from jitcore.ops.resampling import convolution_2d_transpose_bias
-from tests.ops.circle_cases_network import direction, several, zeros
-from tests.ops.circle_harness import floats
+from tests.ops.circle_cases_network import GRUS, direction, several, zeros
+from tests.ops.circle_harness import floats, model_of
 from tests.support import assert_same
 
 
@@ -29,6 +31,14 @@ def test_bidirectional_lstm_is_two_lstms():
     backward = ops.unidirectional_sequence_lstm(x[:, ::-1], *behind, *state[2:])
     both = ops.bidirectional_sequence_lstm(x, *ahead, *behind, *state, time_major=False)
     assert_same(both, (forward[0], backward[0][:, ::-1], *forward[1:], *backward[1:]))
+
+
+def test_gru_result_may_be_declared_without_a_time_axis():
+    case, builder = GRUS[0], flatbuffers.Builder()
+    model = circle.Model.ModelT.InitFromPackedBuf(model_of(case), 0)
+    model.subgraphs[0].tensors[-1].shape = [1, 4]
+    builder.Finish(model.Pack(builder), b"CIR0")
+    assert_same(jitcore.load(bytes(builder.Output()))(*case.arguments), case.oracle(*case.inputs)[0])
 
 
 def test_svdf_filters_over_time():
@@ -136,8 +146,16 @@ def lstm_without(position):
             lambda x: ops.svdf(x[0, 0], x[0, 0], x[0, 0, :, :1], None, x[0, :, :, 0], rank=2),
             "cannot have rank 2",
         ),
-        (lambda x: ops.bcq_gather(x[0, 0, 0], x[0, 0].T.astype('i4'), [0], [[1, 5]]), "the scales must be 5, not 4"),
-        (lambda x: ops.bcq_gather(x[0, 0, 0], x[0, 0].T.astype('i4'), [0], [[1, 4]], input_hidden_size=161), "have 160 bits"),
+        (
+            lambda x: ops.bcq_gather(x[0, 0, 0], x[0, 0].T.astype("i4"), [0], [[1, 5]]),
+            "the scales must be 5, not 4",
+        ),
+        (
+            lambda x: ops.bcq_gather(
+                x[0, 0, 0], x[0, 0].T.astype("i4"), [0], [[1, 4]], input_hidden_size=161
+            ),
+            "have 160 bits",
+        ),
     ],
 )
 def test_wrong_operands_are_refused(call, message):
