@@ -236,7 +236,10 @@ STATEFUL = [
         floats(2, 4, 3), [*direction(3, 5, diagonal=True), *zeros(2, 5, 5)], diagonal_recurrent_tensors=True
     ),
     bidirectional(floats(6, 2, 4), 2, [], cell_clip=0.7, proj_clip=0.6),
-    bidirectional(floats(3, 5, 4), 3, [], time_major=False, merge_outputs=True, **{ACTIVATION: RELU_N1_TO_1}),
+    bidirectional(floats(3, 5, 4), 3, [], time_major=False, **{ACTIVATION: RELU_N1_TO_1}),
+    # Merging batch-major outputs makes LiteRT disagree with its own separate ones, unless there is one item.
+    bidirectional(floats(1, 5, 4), 1, [], time_major=False, merge_outputs=True),
+    bidirectional(floats(5, 3, 4), 3, [], merge_outputs=True),
     bidirectional(floats(6, 2, 4, seed=1), 2, several((6, 2, 4), *[(5, 4)] * 8)),
     bidirectional(floats(6, 2, 4, seed=1), 2, [floats(6, 2, 4)]),
     Case(
