@@ -49,7 +49,7 @@ def entries(operand: Array, role: str, *shape: int) -> list[Index]:
         try:
             number: Index = int(folder.element(value, place, _MOST_STEPS).value)
         except _UnknownError:
-            number = primitives.as_index(operand[place])
+            number = primitives.as_index(operand[place] if place else operand)
         return index.plain(index.clamp(number, -MAX_EXTENT - 1, MAX_EXTENT + 1))
 
     return [entry(place) for place in np.ndindex(*extents)]

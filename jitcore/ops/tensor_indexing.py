@@ -12,18 +12,18 @@ from jitcore.ir.dtypes import INT64
 from jitcore.ir.expr import Index
 from jitcore.ops import arithmetic, creation, masking, sets, shapes, sorting
 from jitcore.ops.indexing import basic_view, positions_along, slice_range, without_ellipsis
-from jitcore.ops.joining import same_shapes
-from jitcore.ops.options import TensorType, position_type, require_one_type, require_rank, single_value
+from jitcore.ops.options import (
+    TensorType,
+    position_type,
+    require_one_type,
+    require_rank,
+    require_shape,
+    single_value,
+)
 from jitcore.ops.sizes import Sizes, entries, entry, natural, require_addressable, shape_from
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.operator import op
-
-
-def _require_shape(operand: Array, shape: Sequence[Index], role: str) -> None:
-    wanted, given = map(primitives.shape_text, (shape, operand.extents))
-    message = f"the {role} must have the shape {wanted}, not {given}"
-    primitives.check(same_shapes([operand.extents, shape]), ValueError, message)
 
 
 def _as_positions(operand: Array) -> Array:
@@ -131,7 +131,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0, batch_dims: int = 0) -> A
     if not 0 <= shared <= min(axis, indices.ndim):
         raise error_like(ValueError, f"batch_dims {shared} does not suit axis {axis} and the indices' rank")
     picked = indices.extents[shared:]
-    _require_shape(indices, (*x.extents[:shared], *picked), "indices")
+    indices = require_shape(indices, (*x.extents[:shared], *picked), "indices")
     shape, end = (*x.extents[:axis], *picked, *x.extents[axis + 1 :]), axis + len(picked)
     spread = _inside(indices, x.extents[axis]).viewed(shape, lambda *at: at[:shared] + at[axis:end])
     others = [positions_along(shape, other) for other in (*range(axis), *range(end, len(shape)))]
@@ -165,7 +165,7 @@ def gather_nd(x: Array, indices: Array) -> Array:
 def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int = 1, batch_dim: int = 0) -> Array:
     """Reverses the first `lengths[i]` elements along `seq_dim`, for each `i` along `batch_dim`."""
     along, across = shapes.normalize_axes((seq_dim, batch_dim), x.ndim)
-    _require_shape(lengths, [x.extents[across]], "lengths")
+    require_shape(lengths, [x.extents[across]], "lengths")
     ends = _inside(lengths, x.extents[along] + 1).viewed(x.extents, lambda *at: [at[across]])
     coordinates = [positions_along(x.extents, axis) for axis in range(x.ndim)]
     coordinates[along] = primitives.elementwise(
@@ -194,7 +194,7 @@ def _summed(shape: Sequence[Index], indices: Array, updates: Array) -> Array:
     if not shape:
         raise error_like(ValueError, "the result must have at least one dimension")
     coordinates, addressed = _addressed(indices, shape)
-    _require_shape(updates, addressed, "updates")
+    updates = require_shape(updates, addressed, "updates")
     result = creation.zeros(shape, updates.dtype)
     primitives.scatter(result, coordinates, updates, lambda old, new: arithmetic.add.element(old, new))
     return result
@@ -227,10 +227,10 @@ def sparse_to_dense(
     require_one_type(values, default)
     extents = shape_from(shape)
     rows = indices if indices.ndim > 1 else shapes.reshape(indices, (-1, 1))
-    _require_shape(rows, (rows.extents[0], max(len(extents), 1)), "indices")
+    require_shape(rows, (rows.extents[0], max(len(extents), 1)), "indices")
     coordinates, addressed = _addressed(rows, extents)
     if values.ndim:
-        _require_shape(values, addressed, "values")
+        values = require_shape(values, addressed, "values")
     result = _copy(primitives.broadcast(single_value(default, "default"), extents))
     primitives.scatter(result, coordinates, values)
     return result
@@ -262,9 +262,8 @@ def matrix_set_diag(x: Array, diagonal: Array) -> Array:
     require_one_type(x, diagonal)
     rows = shapes.normalize_axis(-2, x.ndim)
     shape = (*x.extents[:rows], index.plain(index.minimum(*x.extents[rows:])))
-    _require_shape(diagonal, shape, "diagonal")
     result = _copy(x)
-    result.viewed(shape, lambda *at: (*at, at[-1])).assign(diagonal.viewed(shape, lambda *at: at))
+    result.viewed(shape, lambda *at: (*at, at[-1])).assign(require_shape(diagonal, shape, "diagonal"))
     return result
 
 

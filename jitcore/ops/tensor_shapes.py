@@ -11,7 +11,7 @@ import numpy as np
 
 from jitcore.errors import error_like
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import INT32, INT64
+from jitcore.ir.dtypes import INT32, INT64, UINT64
 from jitcore.ir.expr import Expr, Index
 from jitcore.ops import joining, padding, ranges, rearranging, shapes
 from jitcore.ops.options import (
@@ -73,21 +73,22 @@ def zeros_like(x: Array) -> Array:
 def range_(start: Array, limit: Array, delta: Array) -> Any:
     """`delta` has to lead towards `limit`."""
     require_one_type(start, limit, delta)
-    dtype, message = start.element_type, "delta must lead from start towards limit"
     first, last, step = (single_value(item, "start, limit and delta") for item in (start, limit, delta))
+    leads = ((step > 0) & (first <= last)) | ((step < 0) & (first >= last))
+    primitives.check(leads, ValueError, "delta must lead from start towards limit")
+    dtype = start.element_type
     if dtype.is_float:
-        primitives.check(((step > 0) & (first <= last)) | ((step < 0) & (first >= last)), ValueError, message)
         count = np.ceil((last - first) / step)
-        primitives.check(count <= primitives.MAX_EXTENT, ValueError, "the result would be too big")
-        length = index.maximum(entry(primitives.converted(count, INT64), "length"), 0)
     else:
-        # Where the distance does not fit in an int64, it wraps around to the wrong sign.
-        span = primitives.converted(last, INT64) - primitives.converted(first, INT64)
-        distance, stride = entry(span, "limit"), entry(step, "delta")
-        forward = scalar.select(stride > 0, distance, -distance)
-        primitives.check(~scalar.equal(stride, 0) & (forward >= 0), ValueError, message)
-        require_addressable([forward])
-        length = index.ceil_divide(index.maximum(forward, 0), index.maximum(scalar.apply("abs", stride), 1))
+        # Unsigned, since the distance may not fit in an int64.
+        low, high, stride = (
+            primitives.converted(item, UINT64)
+            for item in (np.minimum(first, last), np.maximum(first, last), step)
+        )
+        whole, rest = divmod(high - low, primitives.elementwise(scalar.select, step < 0, -stride, stride))
+        count = whole + (rest > 0)
+    primitives.check(count <= primitives.MAX_EXTENT, ValueError, "the result would be too big")
+    length = index.plain(index.maximum(entry(primitives.converted(count, INT64), "length"), 0))
     return first + primitives.converted(ranges.counting(length), dtype) * step
 
 

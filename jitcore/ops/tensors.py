@@ -9,7 +9,7 @@ import numpy as np
 
 from jitcore.errors import error_like
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import BOOL, INT64, dtype_of
+from jitcore.ir.dtypes import BOOL, INT64, dtype_of, same_size
 from jitcore.ops import arithmetic, shapes
 from jitcore.ops.folds import neutral, running_fold
 from jitcore.ops.joining import same_shapes
@@ -21,6 +21,7 @@ from jitcore.ops.options import (
     integers,
     position_type,
     require_one_type,
+    require_shape,
     single_axis,
 )
 from jitcore.ops.rearranging import flip
@@ -157,6 +158,27 @@ def cast(
 ) -> Array:
     """`in_data_type` only repeats the type of `x` in files, and may be left out."""
     return primitives.converted(x, dtype_of(TensorType(out_data_type).dtype))
+
+
+@op(builtin="BITCAST", options_table="BitcastOptions")
+def bitcast(x: Array, *, out_data_type: TensorType = TensorType.FLOAT32) -> Array:
+    """A narrower type adds a last axis, lowest bits first, and a wider type takes one away.
+
+    In files, `out_data_type` is the type of the result and not an option.
+    """
+    source, target = x.element_type, dtype_of(TensorType(out_data_type).dtype)
+    if not {source.kind, target.kind} <= set("iuf"):
+        raise error_like(TypeError, f"the bits of {source} cannot be taken for {target}")
+    old, new = same_size(source, "u"), same_size(target, "u")
+    bits = primitives.elementwise(lambda a: scalar.bitcast(a, old), x)
+    narrow, wide = sorted((old, new), key=lambda dtype: dtype.bits)
+    shifts = primitives.iota([wide.bits // narrow.bits], lambda at: scalar.cast(at * narrow.bits, wide))
+    if new.bits < old.bits:
+        bits = bits[..., None] >> shifts
+    elif new.bits > old.bits:
+        parts = require_shape(bits, (*x.extents[:-1], *shifts.extents), "x")
+        bits = (primitives.converted(parts, new) << shifts).sum(-1)
+    return primitives.elementwise(lambda a: scalar.bitcast(scalar.cast(a, new), target), bits)
 
 
 def _reducer(builtin: str, function: Callable[..., Any]) -> Operator:

@@ -13,8 +13,10 @@ from jitcore.ir.buffer import dense_strides
 from jitcore.ir.dtypes import dtype_of
 from jitcore.ops.library import NumpyLibrary, display_name
 from jitcore.ops.recurrent import gru
+from jitcore.ops.sizes import Sizes
 from jitcore.ops.subgraphs import densify
 from jitcore.serialize.reader import require_supported
+from jitcore.serialize.schema import constant_operands
 from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value
@@ -90,6 +92,7 @@ def _trace(subgraph: Subgraph, variables: list[Tensor], *inputs: Array) -> list[
             count = len(results) - len(updated)
             if count != len(operation.outputs):
                 raise ModelError(f"it has {count} results, but the file lists {len(operation.outputs)}")
+            is_example = is_example and not _has_computed_shape(operation, results)
             for tensor, result in zip(operation.outputs, results, strict=False):
                 _compare(tensor, result, is_example)
                 arrays[tensor] = result
@@ -135,6 +138,15 @@ def _call_subgraphs(
     options = dict(zip(operation.operator.option_parameters, functions, strict=True))
     results: tuple[Array, ...] = operation.operator.definition(*operands, **options)
     return results
+
+
+def _has_computed_shape(operation: Operation, results: Sequence[Array]) -> bool:
+    """From such an operation on, the shapes in a file are only placeholders."""
+    positions = constant_operands(operation.operator, Sizes) if operation.operator.builtin else {}
+    sizes = [tensor for position, tensor in enumerate(operation.inputs) if position in positions]
+    return any(tensor and tensor.data is None for tensor in sizes) or any(
+        not isinstance(extent, int) for result in results for extent in result.extents
+    )
 
 
 def _compare(tensor: Tensor, result: Array, with_shape: bool) -> None:

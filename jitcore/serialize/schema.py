@@ -61,7 +61,7 @@ def _typed(operator: Operator, name: str, value: Any) -> Any:
 
 
 def _implied_options(operation: Operation) -> dict[str, Any]:
-    """CAST's options repeat the types of its tensors. Files may leave them out, and runtimes ignore them."""
+    """The types of the tensors of CAST, whose options only repeat them, and of BITCAST, which has none."""
     tensors: dict[str, list[Any]] = {
         "in_data_type": operation.inputs[:1],
         "out_data_type": operation.outputs[:1],
@@ -80,7 +80,7 @@ def read_options(operation: Operation, stored: Any) -> dict[str, Any]:
     if operator.options_table is None:
         return {}
     stored = stored or table(operator.options_table)
-    values = {name: getattr(stored, _camel_case(name)) for name in operator.option_parameters}
+    values = {name: getattr(stored, _camel_case(name), None) for name in operator.option_parameters}
     return {
         name: _typed(operator, name, item) for name, item in (values | _implied_options(operation)).items()
     }

@@ -32,6 +32,8 @@ def unary():
     for x, name in ((CUBE * 9, "INT32"), (COUNTS[0], "BOOL"), (COUNTS * 50, "UINT8"), (LINE > 0, "FLOAT32")):
         types = {"in_data_type": TensorType(x.dtype), "out_data_type": TensorType[name]}
         yield Case("CAST", [x], types)
+    for x, name in ((LINE, "INT32"), (COUNTS * 999, "UINT8"), (COUNTS[:, :, :2].astype("i2"), "UINT32")):
+        yield Case("BITCAST", [x], {"out_data_type": TensorType[name]})
 
 
 def binary():

@@ -70,6 +70,14 @@ class Case:
     def arguments(self):
         return [self.inputs[n] for n in self.fed]
 
+    @property
+    def stored_options(self):
+        """A file has to spell out the options whose default in Python is not the schema's zero."""
+        if self.operator == "BITCAST":
+            return {}  # the type of its result says it all
+        declared = getattr(ops, self.operator.lower()).option_parameters
+        return {name: item.default for name, item in declared.items() if item.default != ()} | self.options
+
     def results(self):
         """The graph values that a call gives, which tell the types and shapes to declare in a file."""
         operator, fed = getattr(ops, self.operator.lower()), self.fed
@@ -138,15 +146,12 @@ def model_of(case):
     ]
     outputs = [tensor(value.dtype.numpy, value.shape) for value in case.results()]
     table, code = TABLES[case.operator], _number("BuiltinOperator", case.operator)
-    # A file has to spell out the options whose default in Python is not the schema's zero.
-    declared = getattr(ops, case.operator.lower()).option_parameters
-    options = {name: item.default for name, item in declared.items() if item.default != ()} | case.options
     operator = _table(
         "Operator",
         inputs=inputs,
         outputs=outputs,
         builtin_options_type=_number("BuiltinOptions", table),
-        builtin_options=None if table == "NONE" else _table(table, **options),
+        builtin_options=None if table == "NONE" else _table(table, **case.stored_options),
     )
     fed = [inputs[n] for n in case.fed]
     version = 2 if case.operator == "BROADCAST_TO" else 1
@@ -158,6 +163,10 @@ def model_of(case):
         subgraphs=[_table("SubGraph", tensors=tensors, inputs=fed, outputs=outputs, operators=[operator])],
         buffers=buffers,
     )
+    return packed(model)
+
+
+def packed(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"CIR0")
     return bytes(builder.Output())
@@ -168,6 +177,6 @@ def assert_options_read_back(case, path):
     (operator,) = model.subgraphs[0].operators
     assert model.operatorCodes[operator.opcodeIndex].builtinCode == _number("BuiltinOperator", case.operator)
     assert operator.builtinOptionsType == _number("BuiltinOptions", TABLES[case.operator])
-    for name, value in case.options.items():
+    for name, value in case.stored_options.items():
         stored = getattr(operator.builtinOptions, _attribute(name))
         assert np.array_equal(stored, np.float32(value) if isinstance(value, float) else value), name
