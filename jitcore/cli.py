@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 import jitcore
 from jitcore.demo import report
+from jitcore.serialize import summary
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _VALUES_SHOWN = 6
@@ -44,6 +46,23 @@ def demo() -> None:
     """Compile, check, time and save a small network."""
     for line in report():
         click.echo(line)
+
+
+@main.command()
+@click.argument("model_file", metavar="MODEL", type=_FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
+def inspect(model_file: Path, as_json: bool) -> None:
+    """List the operators, options, tensors and sizes of a model, and what keeps it from running."""
+    described = jitcore.load(model_file).summary()
+    click.echo(json.dumps(described) if as_json else "\n".join(summary.lines(described)))
+
+
+@main.command()
+@click.argument("source", metavar="IN", type=_FILE)
+@click.argument("target", metavar="OUT", type=_FILE)
+def convert(source: Path, target: Path) -> None:
+    """Save a model again: as TFLite if OUT ends in .tflite, and otherwise as Circle."""
+    jitcore.save(jitcore.load(source), target)
 
 
 @main.command()

@@ -21,6 +21,7 @@ from jitcore.explain import Explanation
 from jitcore.ir.graph import Graph
 from jitcore.serialize import container, exporter, files, importer, packer, reader, schema, writer
 from jitcore.serialize.subgraph import Quantization, Tensor
+from jitcore.serialize.summary import summarize
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import is_tracing
@@ -85,6 +86,14 @@ class Model:
         layouts = [(tensor.shape, None) for tensor in self._subgraph.inputs + self._variables]
         with _naming(self._source):
             return importer.build_graph(self._subgraph, layouts)
+
+    def summary(self) -> dict[str, Any]:
+        """The operators, options, tensors and sizes in the file, as `jitcore inspect --json` prints them."""
+        entries = [self._subgraph, *(entry.subgraph for entry in self._loaded.signatures.values())]
+        with _naming(self._source):
+            return summarize(
+                self._loaded.file, reader.listing([x for item in entries for x in item.unsupported])
+            )
 
     def reset(self) -> None:
         """Gives the variable tensors their first values again."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import mmap
 import struct
@@ -55,6 +56,11 @@ def entry(entries: Sequence[Any] | None, number: int, kind: str) -> Any:
     if entries is None or not 0 <= number < len(entries):
         raise damaged(f"there is no {kind} {number}")
     return entries[number]
+
+
+def copies(tables: list[Any] | None) -> list[Any]:
+    """Tables whose fields can be set without changing the originals."""
+    return [*map(copy.copy, tables or ())]
 
 
 def vector(stored: Any) -> tuple[int, ...]:
@@ -134,7 +140,7 @@ def _adopt_subgraph(view: Any, subgraph: Any, is_tflite: bool) -> Iterator[str]:
 def _adopt_tflite_tensor(view: Any, tensor: Any) -> Iterator[str]:
     if tensor.type == schema.TFLITE_UINT4:
         tensor.type = schema.numbers("TensorType")["UINT4"]
-    if tensor.compressionType:  # the slot of TFLite's `external_buffer`
+    if _place(view._tab, schema.TFLITE_EXTERNAL_SLOT):
         yield "external buffers"
     quantization, kinds = tensor.quantization, schema.numbers("QuantizationDetails")
     if quantization is None or quantization.detailsType <= kinds["CustomQuantization"]:

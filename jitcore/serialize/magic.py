@@ -1,4 +1,4 @@
-"""Magic numbers: primes that an exporter writes in place of sizes, to be replaced when the model is loaded."""
+"""Magic numbers: primes that an exporter writes in place of sizes, and that are replaced on loading."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jitcore.errors import ModelError
 from jitcore.serialize import schema
-from jitcore.serialize.container import ModelFile, copies, damaged, entry, text, vector
+from jitcore.serialize.container import ModelFile, copies, entry, text, vector
 
 # The positions of the operands that hold sizes.
 _SIZE_OPERANDS = {"FILL": (0,), "RESHAPE": (1,), "BROADCAST_TO": (1,), "RANGE": (0, 1), "SLICE": (1, 2)}
@@ -28,9 +28,14 @@ def rewrite(file: ModelFile, configs: Sequence[Any]) -> ModelFile:
         for number in _chosen_subgraphs(file, config.signature_prefix):
             targets = numbers.setdefault(number, {})
             if targets.setdefault(config.magic_number, config.target_number) != config.target_number:
-                raise ModelError(f"the magic number {config.magic_number} has two targets in subgraph {number}")
+                raise ModelError(
+                    f"the magic number {config.magic_number} has two targets in subgraph {number}"
+                )
     tables = copy.copy(file.tables)
-    tables.buffers, tables.subgraphs = list(tables.buffers or [schema.table("Buffer")]), copies(tables.subgraphs)
+    tables.buffers, tables.subgraphs = (
+        list(tables.buffers or [schema.table("Buffer")]),
+        copies(tables.subgraphs),
+    )
     rewritten = replace(file, tables=tables)
     for number, targets in numbers.items():
         _rewrite_subgraph(rewritten, tables.subgraphs[number], targets)
@@ -66,7 +71,9 @@ def _replaced(sizes: Any, targets: dict[int, int], dtype: Any = np.int32) -> NDA
     try:
         return None if sizes is None else np.array([*map(size_for, vector(sizes))], dtype)
     except OverflowError:
-        raise ModelError(f"the sizes {vector(sizes)} overflow once their magic numbers are replaced") from None
+        raise ModelError(
+            f"the sizes {vector(sizes)} overflow once their magic numbers are replaced"
+        ) from None
 
 
 def _rewrite_subgraph(file: ModelFile, subgraph: Any, targets: dict[int, int]) -> None:
@@ -83,7 +90,9 @@ def _rewrite_subgraph(file: ModelFile, subgraph: Any, targets: dict[int, int]) -
             operator.builtinOptions.newShape = _replaced(operator.builtinOptions.newShape, targets)
         positions = _SIZE_OPERANDS.get(file.builtin(operator), ())
         operator.inputs = [
-            _size_operand(file, subgraph.tensors, number, targets) if at in positions and number >= 0 else number
+            _size_operand(file, subgraph.tensors, number, targets)
+            if at in positions and number >= 0
+            else number
             for at, number in enumerate(vector(operator.inputs))
         ]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jitcore.errors import ModelError
 from jitcore.serialize import schema
-from jitcore.serialize.container import ModelFile, payloads, text
+from jitcore.serialize.container import ModelFile, copies, payloads, text
 
 ALIGNMENT = 16
 # With more data than this, all of it goes behind the flatbuffer. The rest of 2 GiB is left for the tables.
@@ -75,9 +75,9 @@ def _converted(file: ModelFile, identifier: bytes) -> Any:
         raise ModelError(f"{schema.FORMAT_NAMES[identifier]} has no {', '.join(sorted(lacking))}")
     tables = copy.copy(file.tables)
     tables.version = _SCHEMA_VERSIONS[identifier]
-    tables.buffers, tables.subgraphs = _copies(tables.buffers), _copies(tables.subgraphs)
+    tables.buffers, tables.subgraphs = copies(tables.buffers), copies(tables.subgraphs)
     for subgraph in tables.subgraphs:
-        subgraph.operators, subgraph.tensors = _copies(subgraph.operators), _copies(subgraph.tensors)
+        subgraph.operators, subgraph.tensors = copies(subgraph.operators), copies(subgraph.tensors)
         for tensor in subgraph.tensors if identifier == schema.TFLITE else ():
             if tensor.type == schema.numbers("TensorType")["UINT4"]:
                 tensor.type = schema.TFLITE_UINT4
@@ -85,11 +85,6 @@ def _converted(file: ModelFile, identifier: bytes) -> Any:
                 tensor.quantization = copy.copy(tensor.quantization)
                 tensor.quantization.detailsType = schema.TFLITE_BLOCKWISE
     return tables
-
-
-def _copies(tables: list[Any] | None) -> list[Any]:
-    """Runtimes want a list even where it is empty."""
-    return [*map(copy.copy, tables or ())]
 
 
 def _details(tensor: Any) -> str:

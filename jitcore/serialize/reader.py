@@ -43,14 +43,17 @@ def read(
 
 
 def require_supported(subgraph: Subgraph) -> None:
-    kinds = collections.defaultdict(list)
-    for kind, name in dict.fromkeys(subgraph.unsupported):
-        kinds[kind].append(name)
-    if kinds:
-        lists = (f"{kind}: {_listed(kind, names)}" for kind, names in sorted(kinds.items()))
-        raise ModelError(f"not supported: {'; '.join(lists)}")
+    if subgraph.unsupported:
+        raise ModelError(f"not supported: {listing(subgraph.unsupported)}")
     if not subgraph.outputs:
         raise damaged("it has no outputs")
+
+
+def listing(unsupported: list[tuple[str, str]]) -> str:
+    kinds = collections.defaultdict(list)
+    for kind, name in dict.fromkeys(unsupported):
+        kinds[kind].append(name)
+    return "; ".join(f"{kind}: {_listed(kind, names)}" for kind, names in sorted(kinds.items()))
 
 
 def _listed(kind: str, names: list[str]) -> str:

@@ -18,8 +18,10 @@ CIRCLE, TFLITE = b"CIR0", b"TFL3"
 # Stands in the old one-byte field for the operator codes that do not fit there.
 EXTENDED_CODE = 127
 FORMAT_NAMES = {CIRCLE: "Circle", TFLITE: "TFLite"}
-# Where TFLite differs from Circle: a tensor type, a kind of quantization, and a subgraph's debug metadata.
-TFLITE_UINT4, TFLITE_BLOCKWISE, TFLITE_DEBUG_SLOT = 20, 2, 5
+# Where TFLite differs from Circle: the numbers of a tensor type and of a kind of quantization,
+TFLITE_UINT4, TFLITE_BLOCKWISE = 20, 2
+# and the slots of a subgraph's debug metadata and of a tensor's external buffer.
+TFLITE_DEBUG_SLOT, TFLITE_EXTERNAL_SLOT = 5, 10
 
 # The options of these are subgraphs: numbers in a file, and `Operation.subgraphs`, in the same order, here.
 CONTROL_OPERATORS = {

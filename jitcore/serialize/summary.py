@@ -10,31 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from jitcore.serialize import custom, reader, schema
-from jitcore.serialize.container import ModelFile, entry, text, vector
+from jitcore.serialize import custom, schema
+from jitcore.serialize.container import ModelFile, text, vector
 
 _ENUMERATIONS = {
     "padding": "Padding",
     "fusedActivationFunction": "ActivationFunctionType",
     "weightsFormat": "FullyConnectedOptionsWeightsFormat",
     **dict.fromkeys(
-        ("inDataType", "outDataType", "outputType", "outType", "idxOutType", "quantizedBiasType"), "TensorType"
+        ("inDataType", "outDataType", "outputType", "outType", "idxOutType", "quantizedBiasType"),
+        "TensorType",
     ),
 }
 
 
-def summarize(file: ModelFile) -> dict[str, Any]:
+def summarize(file: ModelFile, unsupported: str) -> dict[str, Any]:
     """Tensors and subgraphs are referred to by their positions; an input that is left out is -1."""
     tables = file.tables
-    main, signatures = reader.read(file)
-    entries = [main, *(signature.subgraph for signature in signatures.values())]
     return {
         "format": schema.FORMAT_NAMES[file.identifier],
         "description": text(tables.description),
         "data_bytes": sum(buffer.data.size for buffer in tables.buffers or () if buffer.data is not None),
         "metadata": {text(item.name): file.contents(item).size for item in tables.metadata or ()},
         "signatures": {text(item.signatureKey): _signature(item) for item in tables.signatureDefs or ()},
-        "unsupported": reader.listing([item for subgraph in entries for item in subgraph.unsupported]),
+        "unsupported": unsupported,
         "subgraphs": [_subgraph(file, subgraph) for subgraph in tables.subgraphs],
     }
 
