@@ -1,5 +1,6 @@
 """The `jitcore` command."""
 
+import json
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from jitcore import demo
 from jitcore.backends import registry
 from jitcore.cli import main
 from tests.support import assert_same, noise
+from tests.tables import Sketch, table
 
 X, Y = noise(3, 4, dtype="f4"), noise(4, dtype="f4", seed=1)
 
@@ -103,3 +105,50 @@ def test_errors_are_one_line(arguments, message, files):
 def test_python_dash_m():
     result = subprocess.run([sys.executable, "-m", "jitcore", "--help"], capture_output=True, check=True)
     assert result.stdout.startswith(b"Usage: jitcore")
+
+
+def test_inspect(files):
+    jitcore.save(jitcore.jit(lambda x: np.maximum(x @ X.T, 0)).trace(X), "layer.circle")
+    lines = [line.strip() for line in command("inspect layer.circle").output.splitlines()]
+    assert lines[0] == "Circle model, 60 bytes of data"
+    assert any(
+        line.startswith("%3 = FULLY_CONNECTED(%0, %1, %2) fused_activation_function=RELU ") for line in lines
+    )
+    assert "%1 float32[3, 4] 'tensor_1', 48 bytes" in lines
+    (subgraph,) = json.loads(command("inspect layer.circle --json").output)["subgraphs"]
+    assert subgraph["operators"][0]["options"]["fused_activation_function"] == "RELU"
+    assert [(item["shape"], item["data_bytes"]) for item in subgraph["tensors"][:2]] == [
+        ([3, 4], 0),
+        ([3, 4], 48),
+    ]
+
+
+def test_a_model_that_cannot_run_is_inspected_and_converted(files, tmp_path):
+    sketch = Sketch()
+    quantization = table("QuantizationParameters", scale=[0.5], zeroPoint=[3])
+    x = sketch.input((1, 2), "i1", name="x", shapeSignature=[-1, 2], quantization=quantization)
+    y = sketch.apply("CUSTOM", [x, -1], (2,), custom="Mine", customOptions=[1, 2, 255])
+    y = sketch.apply("SOFTMAX", [y], (2,), options=table("SoftmaxOptions", beta=np.inf))
+    sketch.returns(y).signature("main", {"x": x}, {"y": y})
+    (tmp_path / "odd.tflite").write_bytes(bytes(sketch))
+    assert command("convert odd.tflite odd.circle").exit_code == 0
+    first, second = (
+        json.loads(command(f"inspect --json odd.{kind}").output) for kind in ("tflite", "circle")
+    )
+    assert first == second | {"format": "TFLite"} and second["format"] == "Circle"
+    assert first["subgraphs"][0]["operators"][1]["options"] == {"beta": "inf"}
+    output = command("inspect odd.circle").output
+    assert "unsupported: operators: CUSTOM Mine" in output
+    assert "signature main: subgraph 0 (x=%0) -> (y=%2)" in output
+    assert "%1 = CUSTOM Mine(%0, -) custom_options=0102ff" in output
+    assert "%0 int8[?, 2] 'x', scale 0.5, zero point 3" in output
+    assert "CUSTOM Mine" in command("run odd.circle").output
+
+
+@pytest.mark.parametrize(
+    "line", ["inspect empty", "convert empty a.circle", "convert model.circle absent/empty"]
+)
+def test_other_commands_name_the_bad_file(line, files):
+    result = command(line)
+    (message,) = result.output.splitlines()
+    assert result.exit_code == 1 and "empty: " in message

@@ -125,8 +125,8 @@ def test_fields_of_later_schemas_are_not_dropped(edit, message, tmp_path):
 
 @pytest.mark.parametrize("version", ["v0_4", "v0_6", "v0_9"])
 def test_old_schemas(version, tmp_path):
-    old = importlib.import_module(f"circle_schema.{version}").circle
-    model = old.Model.ModelT.InitFromPackedBuf(bytes(scaled()), 0)
+    old = importlib.import_module(f"circle_schema.{version}.circle.Model")
+    model = old.ModelT.InitFromPackedBuf(bytes(scaled()), 0)
     model.operatorCodes[0].builtinCode = 0
     assert_same(jitcore.load(packed(model, b"CIR0"))(X), X * W)
     model.operatorCodes[0].deprecatedBuiltinCode = -2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from jitcore.errors import error_like
+from jitcore.errors import UnsupportedError
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.operator import op
@@ -18,10 +18,10 @@ def _results(returned: Any) -> list[Array]:
 
 
 def _require_alike(first: list[Array], second: list[Array], roles: str) -> None:
-    """Python's control flow would promote, or split the paths."""
+    """Circle never promotes. Any other kind of error would be put off until the region runs."""
     texts = [", ".join(f"{item.dtype} of rank {item.ndim}" for item in side) for side in (first, second)]
     if texts[0] != texts[1]:
-        raise error_like(TypeError, f"{roles} differ: ({texts[0]}) and ({texts[1]})")
+        raise UnsupportedError(f"{roles} differ: ({texts[0]}) and ({texts[1]})")
 
 
 @op
@@ -34,13 +34,12 @@ def if_(
     def taking(subgraph: Callable[..., Any]) -> Callable[[], control.State]:
         def path() -> control.State:
             traced.append(_results(subgraph(*operands)))
+            _require_alike(traced[0], traced[-1], "the results of the branches")
             return traced[-1]
 
         return path
 
-    results = control.branch(condition, taking(then_subgraph), taking(else_subgraph))
-    _require_alike(traced[0], traced[-1], "the results of the branches")
-    return tuple(results)
+    return tuple(control.branch(condition, taking(then_subgraph), taking(else_subgraph)))
 
 
 @op
