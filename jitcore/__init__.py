@@ -7,6 +7,18 @@ from jitcore import ops
 from jitcore.api import jit, synchronize, to_device
 from jitcore.backends.base import Backend, DeviceArray
 from jitcore.backends.registry import register_backend
+from jitcore.build_options import BuildOptions
+from jitcore.environment import (
+    Accelerator,
+    CLEnvironmentOptions,
+    DeviceType,
+    Environment,
+    EnvironmentOptions,
+    LoggerSeverity,
+    MagicNumberConfig,
+    MagicNumberVerification,
+    Tag,
+)
 from jitcore.errors import BackendError, FallbackWarning, JitcoreError, ModelError, UnsupportedError
 from jitcore.ir.graph import Graph
 from jitcore.tracing.operator import op
@@ -15,14 +27,24 @@ if TYPE_CHECKING:
     from jitcore.model import Model, load, save
 
 __all__ = [
+    "Accelerator",
     "Backend",
     "BackendError",
+    "BuildOptions",
+    "CLEnvironmentOptions",
     "DeviceArray",
+    "DeviceType",
+    "Environment",
+    "EnvironmentOptions",
     "FallbackWarning",
     "Graph",
     "JitcoreError",
+    "LoggerSeverity",
+    "MagicNumberConfig",
+    "MagicNumberVerification",
     "Model",
     "ModelError",
+    "Tag",
     "UnsupportedError",
     "jit",
     "load",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-import threading
 import traceback
 import types
 import warnings
@@ -14,17 +13,19 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from jitcore import pipeline
+import jitcore.compiler
 from jitcore.backends import registry
-from jitcore.backends.base import Backend, DeviceArray, Executable
+from jitcore.backends.base import DeviceArray, Executable
+from jitcore.compiler import Compiler
+from jitcore.environment.options import as_environment, entered
 from jitcore.errors import (
-    BackendError,
     FallbackWarning,
     ForkedError,
     InternalError,
     JitcoreError,
     Position,
     UnsupportedError,
+    error_like,
     is_library_frame,
     is_raised_by_user,
     user_position,
@@ -35,6 +36,7 @@ from jitcore.frontend.dispatch import MISS, Dispatcher, make_dispatcher
 from jitcore.frontend.inputs import History
 from jitcore.ir import graph
 from jitcore.ir.dtypes import dtype_of
+from jitcore.placement import adopt_arrays
 from jitcore.tracing.builder import is_tracing
 from jitcore.tracing.operator import Operator
 from jitcore.tracing.regions import as_unsupported
@@ -44,17 +46,6 @@ Result = TypeVar("Result")
 
 # Beyond this many, the specialization that went unused the longest is dropped.
 MAX_SPECIALIZATIONS = 64
-# Expressions are interned in one table, so one thread compiles at a time.
-compiling = threading.RLock()
-
-
-def _forget_lock() -> None:
-    global compiling
-    compiling = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock)
 
 
 class CacheInfo(NamedTuple):
@@ -70,9 +61,9 @@ def _never(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
 class Jitted(Generic[Parameters, Result]):
     """A function that is compiled for the kinds of arguments it is called with."""
 
-    def __init__(self, function: Callable[Parameters, Result], backend: str | None, strict: bool) -> None:
+    def __init__(self, function: Callable[Parameters, Result], compiler: Compiler, strict: bool) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.traced_function, self._backend, self._strict = function, backend, strict
+        self.traced_function, self._compiler, self._strict = function, compiler, strict
         self._history = History()
         self._latest: Dispatcher = _never
         self._dispatchers: tuple[Dispatcher, ...] = ()
@@ -95,7 +86,7 @@ class Jitted(Generic[Parameters, Result]):
 
     def trace(self, /, *arguments: Any, **keywords: Any) -> graph.Graph:
         """The graph for these arguments, with captured arrays as constants. Nothing is run."""
-        with compiling:
+        with jitcore.compiler.lock:
             capture = Tracer(self.traced_function, History(), DeviceArray, standalone=True).capture(
                 arguments, keywords
             )
@@ -105,13 +96,11 @@ class Jitted(Generic[Parameters, Result]):
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
         """What a call with these arguments compiles to. Nothing is run."""
-        with compiling:
-            capture = self._capture(arguments, keywords)
+        with jitcore.compiler.lock:
+            capture = self._capture(*self._adopted(arguments, keywords) or (arguments, keywords))
             if capture.graph is None:
                 return Explanation(self._name, fallbacks=(str(_located(capture.error)),))
-            backend, reason = choose_backend(self._backend, _examples(capture))
-            program = pipeline.lower(capture.graph, backend.target)
-            return Explanation.of(capture.graph, backend, reason, program, backend.compile(program))
+            return self._compiler.explain(capture.graph, _examples(capture))
 
     @property
     def _name(self) -> str:
@@ -120,6 +109,8 @@ class Jitted(Generic[Parameters, Result]):
     def _call_slowly(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if is_tracing():
             raise UnsupportedError(f"{self._name} is called by code that is not being traced")
+        if adopted := self._adopted(arguments, keywords):
+            return self(*adopted[0], **adopted[1])
         tried = {self._latest}
         while True:
             for dispatcher in self._dispatchers:
@@ -128,7 +119,7 @@ class Jitted(Generic[Parameters, Result]):
                     self._promote(dispatcher)
                     return result
                 tried.add(dispatcher)
-            with compiling:
+            with jitcore.compiler.lock:
                 # Another thread may have compiled this very call in the meantime.
                 if tried.issuperset(self._dispatchers):
                     dispatcher = self._specialize(arguments, keywords)
@@ -137,6 +128,14 @@ class Jitted(Generic[Parameters, Result]):
         if (result := dispatcher(arguments, keywords)) is MISS:
             raise InternalError(f"the guards of {self._name} refuse the call that they were made for")
         return result
+
+    def _adopted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any] | None:
+        items = adopt_arrays([*arguments, *keywords.values()])
+        return (
+            items
+            and (tuple(items[: len(arguments)]), dict(zip(keywords, items[len(arguments) :], strict=True)))
+            or None
+        )
 
     def _promote(self, dispatcher: Dispatcher) -> None:
         others = (other for other in self._dispatchers if other is not dispatcher)
@@ -175,21 +174,23 @@ class Jitted(Generic[Parameters, Result]):
                     raise UnsupportedError(node.position.describe(reason))
                 self._warn(f"{reason}, so it is called from the compiled code", node.position)
         executable = self._compile(capture.graph, _examples(capture))
-        self._compiles += 1
+        # What was compiled inside one `with Environment` does not serve outside it, or inside another.
+        guards = capture.world.guards
+        guards.add(f"{guards.hold(entered.get)}() == {guards.hold(entered.get())}")
         return make_dispatcher(capture, executable.run, executable.checks_arguments)
 
     def _compile(self, whole: graph.Graph, examples: Sequence[Any]) -> Executable:
         is_on_host = not any(isinstance(item, DeviceArray) for item in examples)
         try:
-            backend, _ = choose_backend(self._backend, examples)
-            executable = backend.compile(pipeline.lower(whole, backend.target))
+            compiled = self._compiler.compile(whole, examples)
         except ForkedError as error:
             if not is_on_host:
                 raise
             self._warn(f"{error}, so {self._name} runs on the CPU", user_position())
-            backend, _ = registry.automatic_backend()
-            return backend.compile(pipeline.lower(whole, backend.target))
-        if backend.shares_memory or not is_on_host:
+            compiled = self._compiler.on_cpu().compile(whole, examples)
+        self._compiles += compiled.was_built
+        executable = compiled.executable
+        if compiled.backend.shares_memory or not is_on_host:
             return executable
         return dataclasses.replace(executable, run=functools.partial(_run_unless_forked, executable.run))
 
@@ -233,46 +234,47 @@ def _examples(capture: Capture) -> list[Any]:
     return [item.example for item in capture.world.inputs.items]
 
 
-def choose_backend(name: str | None, arguments: Sequence[Any]) -> tuple[Backend, str]:
-    """Where a program with these arguments runs, and why."""
-    requested = registry.requested_backend(name)
-    homes = {item.backend for item in arguments if isinstance(item, DeviceArray)}
-    if homes and (len(homes) > 1 or (requested and requested[0] not in homes)):
-        wanted = f"the {requested[0].name} backend" if requested else "one call"
-        places = " and ".join(home.name for home in homes)
-        raise BackendError(
-            f"{wanted} cannot use arrays that live on {places}; read them back with np.asarray"
-        )
-    if homes:
-        return requested or (homes.pop(), "the arguments are on its device")
-    return requested or registry.automatic_backend()
-
-
 @overload
 def jit(
-    function: Callable[Parameters, Result], /, *, backend: str | None = None, strict: bool = False
+    function: Callable[Parameters, Result],
+    /,
+    backend: str | None = None,
+    env: Any = None,
+    strict: bool = False,
+    fastmath: bool = False,
 ) -> Jitted[Parameters, Result]: ...
 @overload
 def jit(
-    *, backend: str | None = None, strict: bool = False
+    *, backend: str | None = None, env: Any = None, strict: bool = False, fastmath: bool = False
 ) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
 def jit(
-    function: Callable[..., Any] | None = None, /, *, backend: str | None = None, strict: bool = False
+    function: Callable[..., Any] | None = None,
+    /,
+    backend: str | None = None,
+    env: Any = None,
+    strict: bool = False,
+    fastmath: bool = False,
 ) -> Any:
     """Compiles a NumPy function. It gives the same results, and is used the same way.
 
-    `backend` names where it runs: "llvm", "numba" or "opencl". With `strict`, what cannot be compiled is an
-    error instead of running in NumPy with a `FallbackWarning`.
+    `backend` names where it runs: "llvm", "numba" or "opencl". `env` is an `Environment`, or what one is made
+    from. With `strict`, what cannot be compiled is an error instead of running in NumPy with a
+    `FallbackWarning`. `fastmath` allows results that differ from NumPy's in their last bits.
     """
-    return (
-        functools.partial(jit, backend=backend, strict=strict)
-        if function is None
-        else Jitted(function, backend, strict)
-    )
+    if function is None:
+        return functools.partial(jit, backend=backend, env=env, strict=strict, fastmath=fastmath)
+    if not callable(function):
+        raise error_like(TypeError, f"jit takes a function, not {type(function).__name__}")
+    return Jitted(function, Compiler(backend, as_environment(env), fastmath), strict)
 
 
-def to_device(array: Any, backend: str = "opencl") -> DeviceArray:
-    """A copy of `array` in the device's memory. Calls on it run there, and leave their results there."""
+def to_device(array: Any, backend: str | None = None, env: Any = None) -> DeviceArray:
+    """A copy of `array` in a device's memory. Calls on it run there, and leave their results there.
+
+    The device is that of the backend asked for, if it has one, and otherwise OpenCL's.
+    """
+    compiler = Compiler(backend, as_environment(env))
+    (array,) = adopt_arrays([array]) or [array]
     if isinstance(array, DeviceArray):
         return array
     if isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
@@ -280,9 +282,7 @@ def to_device(array: Any, backend: str = "opencl") -> DeviceArray:
             f"a {type(array).__name__} would lose its meaning on a device; pass a plain array"
         )
     array = np.asarray(array, order="C")
-    return registry.get_backend(backend).upload(
-        array.astype(dtype_of(array.dtype.newbyteorder("=")).numpy, copy=False)
-    )
+    return compiler.device().upload(array.astype(dtype_of(array.dtype.newbyteorder("=")).numpy, copy=False))
 
 
 def synchronize() -> None:
@@ -293,7 +293,7 @@ def synchronize() -> None:
 
 @functools.cache
 def _jitted_operator(operator: Operator) -> Jitted[..., Any]:
-    return Jitted(operator, None, strict=True)
+    return Jitted(operator, Compiler(), strict=True)
 
 
 Operator.run_alone = staticmethod(

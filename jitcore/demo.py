@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 import jitcore
 from jitcore.backends import registry
+from jitcore.compiler import Compiler
 
 _ROWS, _FEATURES, _HIDDEN, _CLASSES = 4096, 64, 256, 10
 # For probabilities from float32 sums of a few hundred terms, taken in another order than NumPy's.
@@ -54,10 +55,12 @@ def report() -> Iterator[str]:
     yield f"dense + GELU + dense + softmax in float32: {_ROWS} rows, {_FEATURES} > {_HIDDEN} > {_CLASSES}"
     baseline = _milliseconds(functools.partial(classifier, *arguments))
     yield f"  {'numpy':8}{baseline:8.2f} ms"
-    for name in registry.backend_names():
+    layers = Compiler().layers
+    for entry in registry.discover(Compiler().options)[0]:
+        name = entry.name
         compiled = functools.partial(jitcore.jit(classifier, backend=name, strict=True), *arguments)
         try:
-            description, got = registry.get_backend(name).description, compiled()
+            description, got = registry.start(entry, layers).description, compiled()
         except jitcore.BackendError as error:
             yield f"  {name:8}not available: {error}"
             continue

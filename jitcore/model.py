@@ -13,9 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitcore import api, pipeline
+import jitcore.compiler
+from jitcore import api
 from jitcore.backends import registry
 from jitcore.backends.base import DeviceArray, Executable
+from jitcore.compiler import Compiler
+from jitcore.environment import Tag
+from jitcore.environment.options import as_environment, entered
 from jitcore.errors import ModelError, UnsupportedError, error_like
 from jitcore.explain import Explanation
 from jitcore.ir.graph import Graph
@@ -44,7 +48,7 @@ class _Loaded:
 
     file: container.ModelFile
     source: str
-    backend: str | None
+    compiler: Compiler
     signatures: dict[str, reader.Signature]
     state: dict[Tensor, Any] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -66,6 +70,7 @@ class Model:
         self._executables: dict[object, Executable] = {}
         # The latest program, if it checks its own arguments: then a call needs no Python beyond `__call__`.
         self._latest: Callable[..., Any] = _never
+        self._latest_within = entered.get()
         self.inputs = tuple(map(_describe, entry.input_names, entry.subgraph.inputs))
         self.outputs = tuple(map(_describe, entry.output_names, entry.subgraph.outputs))
 
@@ -108,7 +113,8 @@ class Model:
         return f"<Model {self._source} ({inputs}) -> ({outputs})>"
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        results = self._latest(*inputs) if len(inputs) == len(self.inputs) and not named else NotImplemented
+        is_usual = len(inputs) == len(self.inputs) and not named and entered.get() is self._latest_within
+        results = self._latest(*inputs) if is_usual else NotImplemented
         if results is NotImplemented:
             results = self._call_slowly(self._checked(inputs, named))
         return results[0] if len(results) == 1 else results
@@ -118,13 +124,8 @@ class Model:
         if not inputs and not named:
             inputs = tuple(np.zeros(item.shape, item.dtype) for item in self.inputs)
         arrays = self._checked(inputs, named) + [tensor.first_value() for tensor in self._variables]
-        with api.compiling:
-            graph, (backend, reason) = (
-                self._graph_for(arrays),
-                api.choose_backend(self._loaded.backend, arrays),
-            )
-            program = pipeline.lower(graph, backend.target)
-            return Explanation.of(graph, backend, reason, program, backend.compile(program))
+        with jitcore.compiler.lock:
+            return self._loaded.compiler.explain(self._graph_for(arrays), arrays)
 
     def _call_slowly(self, arrays: list[Any]) -> tuple[Any, ...]:
         if self._variables:
@@ -134,7 +135,10 @@ class Model:
                 results = importer.trace(self._subgraph, [*map(primitives.as_array, arrays)])
             return tuple(result.copied() for result in results)
         executable = self._executable(arrays)
-        self._latest = executable.run if executable.checks_arguments else _never
+        self._latest, self._latest_within = (
+            executable.run if executable.checks_arguments else _never,
+            entered.get(),
+        )
         return tuple(executable.run(*arrays))
 
     def _call_with_state(self, arrays: list[Any]) -> tuple[Any, ...]:
@@ -154,14 +158,14 @@ class Model:
         return results[: len(self.outputs)]
 
     def _executable(self, arrays: list[Any]) -> Executable:
-        key = tuple((_layout(array), getattr(array, "backend", None)) for array in arrays)
+        layouts = tuple((_layout(array), getattr(array, "backend", None)) for array in arrays)
+        key = layouts, tuple(options.key(Tag) for options in entered.get())
         return self._executables.get(key) or self._compile(key, arrays)
 
     def _compile(self, key: object, arrays: list[Any]) -> Executable:
-        with api.compiling:
+        with jitcore.compiler.lock:
             if key not in self._executables:
-                backend, _ = api.choose_backend(self._loaded.backend, arrays)
-                executable = backend.compile(pipeline.lower(self._graph_for(arrays), backend.target))
+                executable = self._loaded.compiler.compile(self._graph_for(arrays), arrays).executable
                 if len(self._executables) >= api.MAX_SPECIALIZATIONS:
                     del self._executables[next(iter(self._executables))]
                 self._executables[key] = executable
@@ -241,11 +245,15 @@ def _naming(source: str) -> Iterator[None]:
 
 
 def load(
-    source: files.Source, backend: str | None = None, *, custom: Mapping[str, Operator] | None = None
+    source: files.Source,
+    backend: str | None = None,
+    env: Any = None,
+    *,
+    custom: Mapping[str, Operator] | None = None,
 ) -> Model:
     """Reads a Circle or TFLite model from a path, from its bytes, or from a file opened in binary mode.
 
-    `custom` gives the `jitcore.op` that serves each name of a CUSTOM operator.
+    `env` is as for `jit`. `custom` gives the `jitcore.op` that serves each name of a CUSTOM operator.
     """
     for key, operator in (custom or {}).items():
         if not isinstance(operator, Operator):
@@ -253,12 +261,14 @@ def load(
                 TypeError, f"custom[{key!r}] must be a jitcore.op, not {type(operator).__name__}"
             )
     name, data = files.read(source)
+    compiler = Compiler(backend, as_environment(env))
     with _naming(name):
         file = container.unpack(data)
         main, signatures = reader.read(file, custom)
-    registry.requested_backend(backend)  # one that cannot serve is an error now, not on the first call
+    # One that cannot serve is an error now, not on the first call.
+    registry.requested_backend(backend, compiler.layers)
     inputs, outputs = (tuple(tensor.name for tensor in tensors) for tensors in (main.inputs, main.outputs))
-    return Model(_Loaded(file, name, backend, signatures), reader.Signature(main, inputs, outputs))
+    return Model(_Loaded(file, name, compiler, signatures), reader.Signature(main, inputs, outputs))
 
 
 def save(model: Graph | Model, path: str | os.PathLike[str]) -> None:

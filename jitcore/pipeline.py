@@ -12,6 +12,7 @@ from jitcore.ir.printer import Printer
 from jitcore.ir.stage import StageProgram
 from jitcore.ir.verify import verify_graph, verify_loops, verify_stages
 from jitcore.lower.buffers import plan_buffers
+from jitcore.lower.fastmath import contract_products
 from jitcore.lower.flatten import flatten_memory
 from jitcore.lower.inline import inline_producers
 from jitcore.lower.merge import merge_stages
@@ -27,7 +28,7 @@ from jitcore.transforms.simplify import simplify
 Level = TypeVar("Level", Graph, StageProgram, LoopProgram)
 
 
-def lower(graph: Graph, target: Target) -> LoopProgram:
+def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
     graph = _after("tracing", graph)
     graph = _after("decompose", decompose(graph))
     graph = _after("simplify", simplify(graph))
@@ -37,6 +38,7 @@ def lower(graph: Graph, target: Target) -> LoopProgram:
     stages = _after("merge_stages", merge_stages(stages, target.parallelism))
     stages = _after("parallelize_loops", parallelize_loops(stages, target.parallelism))
     stages = _after("flatten_memory", flatten_memory(stages))
+    stages = _after("contract_products", contract_products(stages)) if fastmath else stages
     loops = schedule_cpu(stages, target) if isinstance(target, CpuTarget) else schedule_gpu(stages, target)
     return _after("plan_buffers", plan_buffers(_after("schedule", loops)))
 

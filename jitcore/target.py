@@ -15,6 +15,7 @@ class CpuTarget:
     vector_registers: int
     native_host: bool  # whether code between kernels is compiled too, so that it may touch arrays
     task_work: int  # the fewest scalar operations that pay for handing a task to another thread
+    stack_bytes: int = 16 << 10  # the largest temporary that a kernel keeps on its stack
     cache_bytes: int = 512 << 10  # per core; the smallest second-level cache of current processors
 
     @property
@@ -30,6 +31,9 @@ class GpuTarget:
     compute_units: int
     max_group_size: int
     local_bytes: int
+    # Whether barriers may sit inside branches and loops that depend on data. A CPU's driver has to turn such
+    # code into loops over the items, which gains nothing and which PoCL 3 gets wrong.
+    nests_barriers: bool
 
     @property
     def parallelism(self) -> int:

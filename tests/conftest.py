@@ -7,6 +7,8 @@ from jitcore.backends.numba.interpreter import InterpreterBackend
 
 # Verifies the IR after every pass.
 os.environ.setdefault("JITCORE_DEBUG", "1")
+# Tests count compiles, and must not depend on what an earlier one left on disk.
+os.environ.setdefault("JITCORE_COMPILER_CACHE_MAX_TOTAL_SIZE", "0")
 jitcore.register_backend("interpreter", InterpreterBackend, priority=-1)
 
 BACKENDS = ["llvm", "opencl", "numba"]

@@ -33,14 +33,14 @@ def test_argument_comes_before_variable_and_default(monkeypatch):
 
 
 def test_backend_that_cannot_serve_is_passed_over_unless_named(monkeypatch):
-    def broken():
+    def broken(options):
         raise jitcore.BackendError("no such chip")
 
     monkeypatch.setattr(registry, "_entries", dict(registry._entries))
     jitcore.register_backend("chip", broken, priority=100)
     jitcore.register_backend("plain", InterpreterBackend, priority=90)
     explanation = jitcore.jit(kernels.gelu).explain(noise(3))
-    assert explanation.backend == "interpreter" and "chip: no such chip" in explanation.reason
+    assert explanation.backend == "plain" and "chip: no such chip" in explanation.reason
     with pytest.raises(jitcore.BackendError, match="no such chip"):
         jitcore.jit(kernels.gelu, backend="chip")(noise(3))
 

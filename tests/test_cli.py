@@ -41,10 +41,10 @@ def files(tmp_path, monkeypatch):
 
 @pytest.fixture
 def one_backend_and_a_broken_one(monkeypatch):
-    def refuse():
+    def refuse(options):
         raise jitcore.BackendError("there is no driver")
 
-    monkeypatch.setattr(registry, "_entries", {"llvm": registry._entries["llvm"]})
+    monkeypatch.setattr(registry, "_entries", {("llvm", None): registry._entries["llvm", None]})
     jitcore.register_backend("broken", refuse)
 
 

@@ -79,7 +79,7 @@ def test_names_from_users_become_plain_identifiers():
 
 
 LAYERS = [
-    {"errors", "target", "environment"},
+    {"errors", "target", "build_options", "environment", "plugins"},
     {"ir"},
     {"tracing"},
     {"ops"},

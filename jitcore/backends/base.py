@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jitcore.ir.loop import LoopProgram
+from jitcore.environment import Accelerator, Tag
+from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.target import Target
 
 
@@ -32,27 +34,65 @@ class Executable:
     """
 
     run: Callable[..., Any]
-    listings: tuple[Listing, ...]
+    listings: tuple[Listing, ...] = ()
     checks_arguments: bool = False
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    fastmath: bool = False
+    build_options: tuple[str, ...] = ()
 
 
 class Backend(abc.ABC):
     """Compiles loop programs. Creating one raises `BackendError` if it cannot serve on this machine."""
 
-    name: str
     target: Target
     description: str
+    hardware: Accelerator = Accelerator.CPU
     # Whether it reads NumPy arrays where they are, rather than copying them to a device.
     shares_memory: bool = True
+    # The handles that it created or adopted, which environments that use it get to see.
+    handles: Mapping[Tag, Any] = types.MappingProxyType({})
+    name: str  # set by the registry
 
     @abc.abstractmethod
-    def compile(self, program: LoopProgram) -> Executable: ...
+    def compile(self, program: LoopProgram, options: CompileOptions) -> Executable: ...
+
+    def refusal(self, dtypes: Collection[np.dtype[Any]]) -> str | None:
+        """Why it cannot compute in these types, if it cannot."""
+        return None
 
     def synchronize(self) -> None:  # noqa: B027
         """Waits for queued work, and raises any error that it met."""
 
     def upload(self, array: NDArray[Any]) -> DeviceArray:
         raise NotImplementedError(f"the {self.name} backend has no memory of its own")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A built program, apart from its resources. `description` is JSON; `blobs` is only called to store it."""
+
+    description: Any
+    blobs: Callable[[], Sequence[bytes]]
+    listings: tuple[Listing, ...] = ()
+
+
+class CachingBackend(Backend):
+    """A backend whose programs can go into the disk cache, because it builds and loads them in two steps."""
+
+    # Everything beyond `target` that built code depends on: the processor or device, and the toolchain.
+    fingerprint: str
+
+    @abc.abstractmethod
+    def build(self, program: LoopProgram, options: CompileOptions) -> Artifact: ...
+
+    @abc.abstractmethod
+    def load(self, artifact: Artifact, resources: Resources) -> Executable: ...
+
+    def compile(self, program: LoopProgram, options: CompileOptions) -> Executable:
+        return self.load(self.build(program, options), program.resources)
 
 
 class DeviceArray(abc.ABC):
@@ -62,7 +102,7 @@ class DeviceArray(abc.ABC):
         self, backend: Backend, shape: tuple[int, ...], dtype: np.dtype[Any], steps: tuple[int, ...]
     ) -> None:
         self.backend, self.shape, self.dtype = backend, shape, dtype
-        self.steps = steps  # strides in elements; there are no gaps, but the axes may be in any order
+        self.steps = steps  # strides in elements; the axes may be in any order
 
     @abc.abstractmethod
     def download(self) -> NDArray[Any]: ...

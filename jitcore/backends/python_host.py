@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jitcore.backends.base import Listing
 from jitcore.backends.python_source import PythonWriter, interpreter_namespace, python_names, type_name
-from jitcore.ir.dtypes import INDEX
+from jitcore.ir.dtypes import BOOL, INDEX
 from jitcore.ir.expr import Apply, Index, Var, as_expr
-from jitcore.ir.loop import Launch, LoopProgram, nodes_in
+from jitcore.ir.loop import Launch, LoopProgram, Resources, nodes_in
 from jitcore.ir.statement import Allocate, ArrayView, Callback, ScalarArgument, Statement
 
 Layout = tuple[Any, np.dtype[Any], tuple[int, ...], tuple[int, ...]]
@@ -75,6 +74,15 @@ def memory_of(array: NDArray[Any]) -> NDArray[Any]:
     return np.lib.stride_tricks.as_strided(lowest, [(high - low) // array.itemsize], [array.itemsize])
 
 
+def span_of(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements lie between an array's lowest and highest address, inclusive."""
+    return (
+        0
+        if 0 in shape
+        else 1 + sum(abs(step) * (extent - 1) for extent, step in zip(shape, strides, strict=True))
+    )
+
+
 def strided(memory: Any, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
     """The array with this layout whose lowest address is the start of `memory`."""
     if 0 in shape:
@@ -89,17 +97,9 @@ class _HostWriter(PythonWriter):
     def __init__(self, program: LoopProgram) -> None:
         super().__init__(program, python_names())
         self.program = program
-        self.objects: dict[str, Any] = {}
-
-    def hold(self, hint: str, item: object) -> str:
-        name = next((name for name, held in self.objects.items() if held is item), None) or self.names.fresh(
-            hint
-        )
-        self.objects[name] = item
-        return name
 
     def dtype(self, dtype: np.dtype[Any]) -> str:
-        return self.hold(f"{dtype.name}_dtype", dtype)
+        return f"{dtype.name}_dtype"
 
     def sizes(self, values: Sequence[Index]) -> str:
         return f"({''.join(text + ', ' for text in self.evaluate([*map(as_expr, values)]))})"
@@ -112,9 +112,7 @@ class _HostWriter(PythonWriter):
         return f"[{', '.join(texts)}]"
 
     def fail(self, report: list[str]) -> None:
-        self.line(
-            f"raise {self.hold('failures', self.program.failures)}[{report[0]} - 1].exception([{', '.join(report[1:])}])"
-        )
+        self.line(f"raise resources.failures[{report[0]} - 1].exception([{', '.join(report[1:])}])")
 
     def other(self, statement: Statement, values: list[str]) -> None:
         match statement:
@@ -130,7 +128,7 @@ class _HostWriter(PythonWriter):
                 memory = f"runtime.allocate(({values[0]}) * {buffer.dtype.size})"
                 self.line(f"{self.names(buffer)} = runtime.typed({memory}, {self.dtype(buffer.dtype.numpy)})")
             case Callback():
-                function = self.hold("callback", statement.function)
+                function = f"resources.functions[{self.program.callbacks.index(statement)}]"
                 self.line(
                     f"runtime.call({function}, {self.layouts(statement.arguments)}, {self.layouts(statement.results)})"
                 )
@@ -138,6 +136,9 @@ class _HostWriter(PythonWriter):
     def function(self) -> None:
         signature = self.program.signature
         parameters = [self.names.fresh("argument") for _ in signature.arguments]
+        nodes = (node for node in nodes_in(self.program.body) if isinstance(node, Apply))
+        if any(node.dtype not in (INDEX, BOOL) for node in nodes):
+            self.line('@np.errstate(all="ignore")')
         self.line(f"def host({', '.join(['runtime', *parameters])}):")
         with self.indented():
             for number, (name, argument) in enumerate(zip(parameters, signature.arguments, strict=True)):
@@ -171,17 +172,15 @@ class _HostWriter(PythonWriter):
         self.line(f"{self.names(argument.buffer)} = {memory}")
 
 
-def compile_host(program: LoopProgram) -> tuple[Callable[..., tuple[Any, ...]], Listing]:
-    """A function of a `Runtime` and the program's arguments."""
+def host_source(program: LoopProgram) -> str:
     writer = _HostWriter(program)
-    writer.names.fresh("host")
     writer.function()
-    namespace = interpreter_namespace() | writer.objects
-    exec(compile(writer.source, "<jitcore host>", "exec"), namespace)
+    return writer.source
+
+
+def load_host(source: str, resources: Resources) -> Callable[..., tuple[Any, ...]]:
+    """A function of a `Runtime` and the program's arguments."""
+    namespace = interpreter_namespace() | {"resources": resources}
+    exec(compile(source, "<jitcore host>", "exec"), namespace)
     host: Callable[..., tuple[Any, ...]] = namespace["host"]
-    if any(
-        isinstance(node, Apply) and node.dtype is not INDEX and node.dtype.kind != "b"
-        for node in nodes_in(program.body)
-    ):
-        host = np.errstate(all="ignore")(host)
-    return host, Listing("host", writer.source)
+    return host

@@ -13,12 +13,11 @@ import numpy as np
 from jitcore.backends.text import SourceWriter, bare
 from jitcore.errors import InternalError
 from jitcore.ir import index
-from jitcore.ir.buffer import Space
 from jitcore.ir.dtypes import BOOL, ELEMENT_TYPES, INDEX, INT64, DType
 from jitcore.ir.expr import TRUE, Affine, Apply, Const, Expr, Load, Var
 from jitcore.ir.loop import FAILURE_DETAILS, Kernel, LoopProgram
 from jitcore.ir.printer import Names, affine_text
-from jitcore.ir.statement import Allocate, Assign, Block, Check, For, If, Statement, Store, While
+from jitcore.ir.statement import Assign, Block, Check, For, If, Statement, Store, While
 
 _INFIX = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floordiv": "//", "mod": "%"},
@@ -73,6 +72,7 @@ def interpreter_namespace() -> dict[str, Any]:
         "reinterpret": _reinterpret,
         **special,
         **types,
+        **{f"{dtype.name}_dtype": dtype.numpy for dtype in ELEMENT_TYPES},
     }
 
 
@@ -81,7 +81,9 @@ def type_name(dtype: DType) -> str:
 
 
 def python_names() -> Names:
-    return Names([*keyword.kwlist, *vars(builtins), *interpreter_namespace(), "status", "runtime"])
+    return Names(
+        [*keyword.kwlist, *vars(builtins), *interpreter_namespace(), "status", "runtime", "resources", "host"]
+    )
 
 
 class PythonWriter(SourceWriter):
@@ -105,7 +107,7 @@ class PythonWriter(SourceWriter):
                 return f"({affine_text(node, operands)})"
             case Load():
                 text = f"{self.names(node.buffer)}[{bare(operands[0])}]"
-                text = f"int({text})" if node.dtype is INDEX else text
+                text = {INDEX: f"int({text})", BOOL: f"({text} != 0)"}.get(node.dtype, text)
                 return (
                     text
                     if node.guard is TRUE
@@ -190,8 +192,6 @@ class PythonWriter(SourceWriter):
                             : FAILURE_DETAILS + 1
                         ]
                     )
-            case Allocate(buffer=buffer) if buffer.space is Space.PRIVATE:
-                self.line(f"{self.names(buffer)} = np.empty({values[0]}, {type_name(buffer.dtype)})")
             case _:
                 self.other(statement, values)
 

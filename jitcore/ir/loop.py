@@ -7,9 +7,11 @@ On a GPU a task is a work-group and a worker is one of its work-items.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
+
+from numpy.typing import NDArray
 
 from jitcore.errors import Failure
 from jitcore.ir.buffer import Buffer, Space
@@ -143,6 +145,15 @@ class Slot:
     buffers: tuple[Buffer, ...]
 
 
+@dataclass(frozen=True)
+class Resources:
+    """The Python objects that a program refers to by position. They are not part of its code."""
+
+    constants: tuple[NDArray[Any], ...]
+    failures: tuple[Failure, ...]
+    functions: tuple[Callable[..., Sequence[Any]], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class LoopProgram:
     """Buffers are arguments, constants or in `workspace`; any other comes to life at an `Allocate`."""
@@ -170,6 +181,11 @@ class LoopProgram:
     @functools.cached_property
     def callbacks(self) -> tuple[Callback, ...]:
         return tuple(item for item in all_statements(self.body) if isinstance(item, Callback))
+
+    @property
+    def resources(self) -> Resources:
+        constants = tuple(buffer.data for buffer in self.constants if buffer.data is not None)
+        return Resources(constants, self.failures, tuple(callback.function for callback in self.callbacks))
 
 
 # A failure is reported as its number followed by this many integers for its message.

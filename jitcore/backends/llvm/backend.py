@@ -14,13 +14,16 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from jitcore.backends.base import Backend, Executable, Listing
+from jitcore.backends.base import Artifact, CachingBackend, CompileOptions, Executable, Listing
 from jitcore.backends.llvm.entry import EntryWriter
 from jitcore.backends.llvm.function import ATTRIBUTES, kernel_function
 from jitcore.backends.llvm.memory import ZEROS
+from jitcore.backends.llvm.objects import resolve
 from jitcore.backends.llvm.pool import pool_bytes, pool_source
+from jitcore.backends.machine import host_processor, machine_fingerprint, new_machine, object_code
+from jitcore.environment import EnvironmentOptions, Tag
 from jitcore.errors import BackendError
-from jitcore.ir.loop import LoopProgram
+from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.target import CpuTarget, usable_processors
 
 # For each architecture, the vector extensions from best to worst: feature, bytes, registers, name.
@@ -49,7 +52,7 @@ def _python_function(name: str, result: Any, *parameters: Any) -> Any:
 
 
 def module_source(program: LoopProgram) -> tuple[str, list[Any]]:
-    """The IR of a program, and the objects that its entry expects as `self`."""
+    """The IR of a program, and a description of each object that its entry expects as `self`."""
     declarations: dict[str, str] = {}
     writer = EntryWriter(program, declarations)
     functions = [writer.function()]
@@ -61,20 +64,57 @@ def module_source(program: LoopProgram) -> tuple[str, list[Any]]:
     ), writer.objects
 
 
-class LlvmBackend(Backend):
-    name = "llvm"
-    target: CpuTarget
+class _Linker:
+    """Loads object code into this process. There is one, and workers run its code until the process ends."""
 
     def __init__(self) -> None:
+        self.machine = new_machine(reloc="pic", codemodel="small")
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
+        self._numbers = itertools.count()
+        self._workspace = ctypes.c_void_p()
+        self._pools: dict[int, Any] = {}
+        capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+        pointer = _python_function(
+            "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+        )
+        self.symbols = {name: pointer(capsule, None)[position] for name, position in _NUMPY_FUNCTIONS.items()}
+        self.symbols["jitcore_workspace"] = ctypes.addressof(self._workspace)
+        _python_function("Py_IncRef", None, ctypes.py_object)(self)  # outlives the interpreter's clean-up
+
+    def link(self, code: bytes, imports: dict[str, int], exports: Iterable[str]) -> Any:
+        """The result maps `exports` to addresses, and unloads the code when it is dropped."""
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            library.import_symbol(name, address)
+        for name in exports:
+            library.export_symbol(name)
+        return library.link(self._jit, f"jitcore{next(self._numbers)}")
+
+    def launcher(self, threads: int, code: bytes) -> int:
+        """The address of `jitcore_launch` in the pool of this many threads, whose object code is given."""
+        if threads not in self._pools:
+            pool = self._pools[threads] = self.link(code, {}, ("jitcore_launch", "jitcore_pool"))
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(
+                    after_in_child=lambda: ctypes.memset(pool["jitcore_pool"], 0, pool_bytes(threads))
+                )
+        return int(self._pools[threads]["jitcore_launch"])
+
+
+_linker = functools.cache(_Linker)
+
+
+class LlvmBackend(CachingBackend):
+    target: CpuTarget
+
+    def __init__(self, options: EnvironmentOptions) -> None:
         if (
             sys.implementation.name != "cpython"
             or sysconfig.get_config_var("Py_GIL_DISABLED")
             or sys.maxsize < 1 << 32
         ):
             raise BackendError("the native entry needs a 64-bit CPython with the GIL")
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        triple, processor, features = host_processor()
         self._architecture = triple.split("-")[0].replace("arm64", "aarch64")
         choices = [
             item for item in _VECTORS.get(self._architecture, ()) if not item[0] or features.get(item[0])
@@ -82,68 +122,34 @@ class LlvmBackend(Backend):
         if not choices:
             raise BackendError(f"there is no vector target for this {self._architecture} processor")
         _, vector_bytes, registers, extension = choices[0]
-        self.target = CpuTarget(
-            usable_processors(), vector_bytes, registers, native_host=True, task_work=_TASK_WORK
-        )
-        self.description = f"{llvm.get_host_cpu_name()}, {extension}, {self.target.threads} threads"
-        self._machine = llvm.Target.from_triple(triple).create_target_machine(
-            llvm.get_host_cpu_name(), features.flatten(), opt=2, reloc="pic", codemodel="small", jit=True
-        )
-        self._linker = llvm.create_lljit_compiler(use_jit_link=True)
-        self._numbers = itertools.count()
-        self._workspace = ctypes.c_void_p()
-        capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-        pointer = _python_function(
-            "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
-        )
-        self._symbols = {
-            name: pointer(capsule, None)[position] for name, position in _NUMPY_FUNCTIONS.items()
-        }
-        self._symbols["jitcore_workspace"] = ctypes.addressof(self._workspace)
-
-    def _load(self, source: str, imports: dict[str, int], exports: Iterable[str]) -> Any:
-        """The result maps `exports` to addresses, and unloads the code when it is dropped."""
-        # A context of its own, because a context never frees the constants and types of its modules.
-        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-            module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
-            module.verify()
-            library = (
-                llvm.JITLibraryBuilder()
-                .add_object_img(self._machine.emit_object(module))
-                .add_current_process()
-            )
-        for name, address in imports.items():
-            library.import_symbol(name, address)
-        for name in exports:
-            library.export_symbol(name)
-        return library.link(self._linker, f"jitcore{next(self._numbers)}")
+        threads = options.get(Tag.CPU_THREADS) or usable_processors()
+        self.target = CpuTarget(threads, vector_bytes, registers, native_host=True, task_work=_TASK_WORK)
+        self.description = f"{processor}, {extension}, {threads} threads"
+        self.fingerprint = machine_fingerprint()
 
     @functools.cached_property
-    def _pool(self) -> Any:
-        threads = self.target.threads
-        pool = self._load(pool_source(threads, self._architecture), {}, ("jitcore_launch", "jitcore_pool"))
-        # Workers run this code until the process ends, so it must outlive the interpreter's clean-up.
-        for item in (pool, self._linker):
-            _python_function("Py_IncRef", None, ctypes.py_object)(item)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                after_in_child=lambda: ctypes.memset(pool["jitcore_pool"], 0, pool_bytes(threads))
-            )
-        return pool
+    def _pool_code(self) -> bytes:
+        return object_code(pool_source(self.target.threads, self._architecture), _linker().machine)
 
-    def compile(self, program: LoopProgram) -> Executable:
+    def build(self, program: LoopProgram, options: CompileOptions) -> Artifact:
         source, objects = module_source(program)
-        imports = self._symbols | (
-            {"jitcore_launch": self._pool["jitcore_launch"]} if "@jitcore_launch" in source else {}
-        )
-        code = self._load(source, imports, ["entry"])
+        # The pool is small, and a process that finds a program on disk should have nothing left to compile.
+        blobs = [
+            object_code(source, _linker().machine),
+            *([self._pool_code] if "@jitcore_launch" in source else []),
+        ]
+        return Artifact(objects, lambda: blobs, (Listing("LLVM IR", source),))
+
+    def load(self, artifact: Artifact, resources: Resources) -> Executable:
+        linker, (program, *pools) = _linker(), artifact.blobs()
+        imports = linker.symbols | {
+            "jitcore_launch": linker.launcher(self.target.threads, pool) for pool in pools
+        }
+        code = linker.link(program, imports, ["entry"])
         method = _MethodDefinition(b"jitcore_program", code["entry"], _METH_FASTCALL, None)
         new_function = _python_function(
             "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )
+        objects = [resolve(description, resources) for description in artifact.description]
         run = new_function(ctypes.addressof(method), (*objects, method, code), None)
-        return Executable(run, (Listing("LLVM IR", source),), checks_arguments=True)
-
-
-def create() -> Backend:
-    return LlvmBackend()
+        return Executable(run, artifact.listings, checks_arguments=True)

@@ -6,8 +6,6 @@ Its `self` is a tuple of the Python objects that it needs, so the machine code h
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +13,6 @@ import numpy as np
 
 from jitcore.backends.llvm.function import FunctionWriter
 from jitcore.backends.llvm.values import type_of
-from jitcore.backends.python_host import call_back, strided
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer, Space, dense_strides
 from jitcore.ir.expr import Index, Var, variables_of
@@ -38,6 +35,7 @@ _DATA, _RANK, _SHAPE, _STRIDES, _DESCRIPTOR, _FLAGS = (_HEADER + offset for offs
 _TYPE = _HEADER - 8
 _ALIGNED, _WRITEABLE = 0x100, 0x400
 
+_ARRAY = "numpy:ndarray"
 _STACK_WORKSPACE = 16 << 10
 # One workspace up to this size is kept between calls, since fresh pages cost more than most kernels.
 KEPT_WORKSPACE = 256 << 20
@@ -62,29 +60,6 @@ def _iterations(block: Block) -> float:
         )
         total += repeats * (1 + _iterations(inner))
     return total
-
-
-def _raise(program: LoopProgram, number: int, *details: int) -> None:
-    raise (
-        program.failures[number - 1].exception(list(details))
-        if number > 0
-        else MemoryError("no memory for a temporary array")
-    )
-
-
-def _run_callback(callback: Callback, table: int, *unused: int) -> None:
-    """`table` holds the address, shape and strides of each view in turn."""
-    views = callback.arguments + callback.results
-    numbers = iter((ctypes.c_int64 * sum(1 + 2 * len(view.shape) for view in views)).from_address(table))
-    arrays = []
-    for view in views:
-        address, shape, strides = next(numbers), *([next(numbers) for _ in view.shape] for _ in range(2))
-        span = 1 + sum(abs(stride) * (extent - 1) for extent, stride in zip(shape, strides, strict=True))
-        memory = (ctypes.c_char * (max(span, 0) * view.dtype.size)).from_address(address)
-        arrays.append(strided(memory, view.dtype.numpy, shape, strides))
-    count = len(callback.arguments)
-    for target, result in zip(arrays[count:], call_back(callback.function, arrays[:count]), strict=True):
-        target[...] = result
 
 
 class EntryWriter(FunctionWriter):
@@ -118,8 +93,8 @@ class EntryWriter(FunctionWriter):
         self.status, workspace = self.on_stack("i64", 1 + FAILURE_DETAILS), self.on_stack("ptr")
         for slot in (self.status, self._thread, workspace, *self._owners.values()):
             self.write("ptr", "null", slot)
-        for buffer in self.program.constants:
-            self.values[buffer] = self.read("ptr", self._object(buffer.data), _DATA)
+        for number, buffer in enumerate(self.program.constants):
+            self.values[buffer] = self.read("ptr", self._object("constant", number), _DATA)
         borrows = self._lay_out_workspace(workspace)
         for buffer in self._early:
             self._allocate_result(buffer)
@@ -129,17 +104,16 @@ class EntryWriter(FunctionWriter):
         self.start("failed")
         self._finish(workspace if borrows else None)
         self.start("refused")
-        answer = self._object(NotImplemented)
+        answer = self._object("name", "builtins:NotImplemented")
         self.call("void", "Py_IncRef", ("ptr", answer))
         self.do(f"ret ptr {answer}")
         return self.text("ptr @entry(ptr %self, ptr %arguments, i64 %count)")
 
-    def _object(self, item: object) -> str:
-        position = next(
-            (number for number, held in enumerate(self.objects) if held is item), len(self.objects)
-        )
-        self.objects[position : position + 1] = [item]
-        return self.read("ptr", "%self", tuple.__basicsize__ + 8 * position)
+    def _object(self, *description: Any) -> str:
+        """One of the objects that `objects.resolve` knows how to describe."""
+        if list(description) not in self.objects:
+            self.objects.append(list(description))
+        return self.read("ptr", "%self", tuple.__basicsize__ + 8 * self.objects.index(list(description)))
 
     # Arguments
 
@@ -156,7 +130,8 @@ class EntryWriter(FunctionWriter):
         self.require(self.emit(f"or i1 {fits}, {unless}"), "refused")
 
     def _bind_scalar(self, item: str, argument: ScalarArgument) -> None:
-        self._expect(f"eq ptr {self.read('ptr', item, _TYPE)}, {self._object(argument.type)}")
+        kind = self._object("name", f"{argument.type.__module__}:{argument.type.__qualname__}")
+        self._expect(f"eq ptr {self.read('ptr', item, _TYPE)}, {kind}")
         if argument.type is int:
             overflow = self.on_stack("i32")
             value = self.call("i64", "PyLong_AsLongLongAndOverflow", ("ptr", item), ("ptr", overflow))
@@ -169,10 +144,14 @@ class EntryWriter(FunctionWriter):
     def _bind_array(self, item: str, view: ArrayView, written: bool) -> None:
         kind = self.read("ptr", item, _TYPE)
         plain, mapped = (
-            self.emit(f"icmp eq ptr {kind}, {self._object(known)}") for known in (np.ndarray, np.memmap)
+            self.emit(f"icmp eq ptr {kind}, {self._object('name', known)}")
+            for known in (_ARRAY, "numpy:memmap")
         )
         self.require(self.emit(f"or i1 {plain}, {mapped}"), "refused")
-        descriptors = ("ptr", self.read("ptr", item, _DESCRIPTOR)), ("ptr", self._object(view.dtype.numpy))
+        descriptors = (
+            ("ptr", self.read("ptr", item, _DESCRIPTOR)),
+            ("ptr", self._object("dtype", view.dtype.numpy.name)),
+        )
         self._expect(f"ne i8 {self.call('i8', 'PyArray_EquivTypes', *descriptors)}, 0")
         self._expect(f"eq i32 {self.read('i32', item, _RANK)}, {len(view.shape)}")
         flags = _ALIGNED | _WRITEABLE * written
@@ -217,10 +196,12 @@ class EntryWriter(FunctionWriter):
         sizes = self.on_stack("i64", 2 * len(shape) + 1)
         for position, size in enumerate([*shape, *(stride * dtype.itemsize for stride in strides)]):
             self.write("i64", self.value(size), sizes, 8 * position)
-        descriptor = self._object(dtype)
+        descriptor = self._object("dtype", dtype.name)
         self.call("void", "Py_IncRef", ("ptr", descriptor))
         steps = self.field(sizes, 8 * len(shape)) if strides else "null"
-        pointers = [("ptr", value) for value in (self._object(np.ndarray), descriptor, sizes, steps, "null")]
+        pointers = [
+            ("ptr", value) for value in (self._object("name", _ARRAY), descriptor, sizes, steps, "null")
+        ]
         array = self.call(
             "ptr",
             "PyArray_NewFromDescr",
@@ -311,13 +292,13 @@ class EntryWriter(FunctionWriter):
         yield
         self._release_gil()
 
-    def _call_python(self, function: object, numbers: Sequence[str]) -> str:
+    def _call_python(self, function: str, numbers: Sequence[str]) -> str:
         self.declarations["format"] = (
             '@format = internal constant [5 x i8] c"LLLL\\00"\ndeclare ptr @PyObject_CallFunction(ptr, ptr, ...)'
         )
         arguments = ", ".join(f"i64 {number}" for number in [*numbers, "0", "0", "0"][:4])
         return self.emit(
-            f"call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr {self._object(function)}, ptr @format, {arguments})"
+            f"call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr {function}, ptr @format, {arguments})"
         )
 
     # Statements
@@ -377,6 +358,10 @@ class EntryWriter(FunctionWriter):
 
     def _callback(self, callback: Callback) -> None:
         fields = []
+        forms = [
+            [[view.dtype.numpy.name, len(view.shape)] for view in views]
+            for views in (callback.arguments, callback.results)
+        ]
         for view in callback.arguments + callback.results:
             fields += [
                 ("ptr", self.values[view.buffer]),
@@ -387,7 +372,8 @@ class EntryWriter(FunctionWriter):
             self.write(kind, value, table, 8 * position)
         with self._holding_gil():
             result = self._call_python(
-                functools.partial(_run_callback, callback), [self.emit(f"ptrtoint ptr {table} to i64")]
+                self._object("callback", self.program.callbacks.index(callback), *forms),
+                [self.emit(f"ptrtoint ptr {table} to i64")],
             )
             self.require(self.emit(f"icmp ne ptr {result}, null"), "failed")
             self.call("void", "Py_DecRef", ("ptr", result))
@@ -422,7 +408,7 @@ class EntryWriter(FunctionWriter):
             self.write("ptr", result, packed, tuple.__basicsize__ + 8 * position)
         self.do(f"ret ptr {packed}")
         self.start("raise")
-        self._call_python(functools.partial(_raise, self.program), report)
+        self._call_python(self._object("raise"), report)
         self.do("br label %abandon")
         self.start("abandon")
         for result in results:

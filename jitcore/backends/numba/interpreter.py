@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jitcore.backends.base import Backend, Executable, Listing
-from jitcore.backends.python_host import Layout, Runtime, compile_host, memory_of, strided
+from jitcore.backends.base import Backend, CompileOptions, Executable, Listing
+from jitcore.backends.python_host import Layout, Runtime, host_source, load_host, memory_of, strided
 from jitcore.backends.python_source import interpreter_namespace, kernel_source, python_names
-from jitcore.ir.loop import FAILURE_DETAILS, Kernel, LoopProgram
+from jitcore.environment import EnvironmentOptions, Tag
+from jitcore.ir.loop import FAILURE_DETAILS, LoopProgram, Resources
 from jitcore.target import CpuTarget, usable_processors
 
 
@@ -25,16 +26,35 @@ def _pool(process: int, workers: int) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(workers, "jitcore")
 
 
-class _Call(Runtime):
-    def __init__(self, program: LoopProgram, kernels: Sequence[Callable[..., None]], threads: int) -> None:
-        self.program, self.kernels, self.threads = program, kernels, threads
+def python_target(options: EnvironmentOptions) -> CpuTarget:
+    threads = options.get(Tag.CPU_THREADS) or usable_processors()
+    # Waking a Python thread takes some 50 microseconds.
+    return CpuTarget(threads, 0, 16, native_host=False, task_work=1 << 19, stack_bytes=0)
+
+
+def python_listings(program: LoopProgram) -> tuple[Listing, ...]:
+    """The host, then each kernel under the name of its function."""
+    names = python_names()
+    kernels = (Listing(names(item), kernel_source(program, item, names(item))) for item in program.kernels)
+    return Listing("host", host_source(program)), *kernels
+
+
+def defined(listing: Listing, namespace: dict[str, Any]) -> Callable[..., None]:
+    exec(compile(listing.source, f"<jitcore {listing.title}>", "exec"), namespace)
+    function: Callable[..., None] = namespace[listing.title]
+    return function
+
+
+class ThreadedCall(Runtime):
+    def __init__(self, resources: Resources, kernels: Sequence[Callable[..., None]], threads: int) -> None:
+        self.resources, self.kernels, self.threads = resources, kernels, threads
         self.status = np.zeros((threads, FAILURE_DETAILS + 1), np.int64)
 
     def argument(self, array: NDArray[Any], dtype: np.dtype[Any], written: bool) -> NDArray[Any]:
         return memory_of(array).view(dtype)
 
     def constant(self, number: int) -> Any:
-        return self.program.constants[number].data
+        return self.resources.constants[number]
 
     def allocate(self, size: int) -> NDArray[Any]:
         return np.empty(-(-size // 8), np.int64)
@@ -60,10 +80,10 @@ class _Call(Runtime):
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()
-        if self.program.kernels[number].may_fail:
+        if self.resources.failures:
             for failure, *details in self.status.tolist():
                 if failure:
-                    raise self.program.failures[failure - 1].exception(details)
+                    raise self.resources.failures[failure - 1].exception(details)
 
     def fetch(self, layout: Layout) -> NDArray[Any]:
         return strided(*layout)
@@ -76,30 +96,18 @@ class _Call(Runtime):
 
 
 class InterpreterBackend(Backend):
-    """Runs the kernels' text uncompiled. Slow, but a debugger can step through it and every index is checked."""
+    """Runs the kernels' text uncompiled: slow, but a debugger can step through it and indices are checked."""
 
-    name = "interpreter"
+    target: CpuTarget
 
-    def __init__(self) -> None:
-        self.threads = usable_processors()
-        # Waking a Python thread takes some 50 microseconds.
-        self.target = CpuTarget(self.threads, 0, 16, native_host=False, task_work=1 << 19)
-        self.description = f"Python, {self.threads} threads"
+    def __init__(self, options: EnvironmentOptions) -> None:
+        self.target = python_target(options)
+        self.description = f"Python, {self.target.threads} threads"
 
-    def namespace(self) -> dict[str, Any]:
-        return interpreter_namespace()
-
-    def build(self, function: Callable[..., None], kernel: Kernel) -> Callable[..., None]:
-        return lambda *arguments: np.errstate(all="ignore")(function)(*arguments)
-
-    def compile(self, program: LoopProgram) -> Executable:
-        host, listing = compile_host(program)
-        listings, kernels, names = [listing], [], python_names()
-        for kernel in program.kernels:
-            name, namespace = names(kernel), self.namespace()
-            listings.append(Listing(name, kernel_source(program, kernel, name)))
-            exec(compile(listings[-1].source, f"<jitcore {name}>", "exec"), namespace)
-            kernels.append(self.build(namespace[name], kernel))
+    def compile(self, program: LoopProgram, options: CompileOptions) -> Executable:
+        listings, resources = python_listings(program), program.resources
+        host = load_host(listings[0].source, resources)
+        kernels = [np.errstate(all="ignore")(defined(item, interpreter_namespace())) for item in listings[1:]]
         return Executable(
-            lambda *arguments: host(_Call(program, kernels, self.threads), *arguments), tuple(listings)
+            lambda *items: host(ThreadedCall(resources, kernels, self.target.threads), *items), listings
         )

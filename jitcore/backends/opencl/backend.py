@@ -1,12 +1,12 @@
-"""Finds an OpenCL device, and builds kernels for it."""
+"""Builds kernels for an OpenCL device, and manages its memory."""
 
 from __future__ import annotations
 
-import functools
-import os
+import collections
+import contextlib
 import threading
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,68 +14,88 @@ import pyopencl as cl
 import pyopencl.tools
 from numpy.typing import NDArray
 
-from jitcore.backends.base import Backend, DeviceArray, Executable, Listing
-from jitcore.backends.opencl.runtime import Call, OpenCLArray
-from jitcore.backends.opencl.source import kernel_source, reports_failures, uses_doubles
-from jitcore.backends.python_host import compile_host
+from jitcore.backends.base import Artifact, CachingBackend, CompileOptions, DeviceArray, Executable, Listing
+from jitcore.backends.opencl.devices import open_queue, require_own_process
+from jitcore.backends.opencl.runtime import Call, OpenCLArray, OpenCLProgram
+from jitcore.backends.opencl.source import kernel_source, reports_failures
+from jitcore.backends.python_host import host_source, load_host
+from jitcore.build_options import BuildOptions
+from jitcore.environment import Accelerator, EnvironmentOptions, Tag
+from jitcore.environment.opencl import version_in
 from jitcore.errors import BackendError, ForkedError
 from jitcore.ir.dtypes import BOOL, INDEX
-from jitcore.ir.loop import Kernel, LoopProgram
+from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.target import GpuTarget
 
 # Freed buffers are kept for reuse, up to this share of the device's memory.
 _KEPT_SHARE = 4
+_KEPT_PROGRAMS = 256
+_DOT_PRODUCTS = {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"}
+_EXACT_DIVISION = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+_WEAKNESSES = {
+    _EXACT_DIVISION: "float32 division is inexact",
+    cl.device_fp_config.DENORM: "float32 subnormals are flushed",
+}
 
 
-@dataclass(frozen=True)
-class OpenCLProgram:
-    program: LoopProgram
-    kernels: tuple[Any, ...]
-    constants: tuple[Any, ...]
-    reports_failures: bool
+def device_options(device: Any, fastmath: bool) -> BuildOptions:
+    """What every kernel is built with on `device`."""
+    options, extensions = BuildOptions(["-w"]), set(device.extensions.split())
+    options.add_option("-cl-std=CL{}.{}".format(*min(version_in(device.opencl_c_version), (1, 2))))
+    options.add_option_if(bool(device.double_fp_config), "-DHAS_FP64")
+    options.add_option_if("cl_khr_fp16" in extensions, "-DHAS_FP16")
+    options.add_option_if(bool(extensions & _DOT_PRODUCTS), "-DHAS_DOT_PRODUCT")
+    divides_exactly = device.single_fp_config & _EXACT_DIVISION and not fastmath
+    options.add_option_if(divides_exactly, "-cl-fp32-correctly-rounded-divide-sqrt")
+    options.add_option_if(fastmath, "-cl-mad-enable")
+    return options
 
 
-def _find_device() -> Any:
-    """The first GPU with a compiler, or else the first device of any kind with one."""
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error as error:
-        raise BackendError(f"no OpenCL driver is installed ({error})") from None
-    devices = [device for platform in platforms for device in platform.get_devices()]
-    usable = [device for device in devices if device.available and device.compiler_available]
-    if not usable:
-        raise BackendError(f"none of the {len(devices)} OpenCL devices is available with a compiler")
-    return min(usable, key=lambda device: not device.type & cl.device_type.GPU)
+def hardware_of(device: Any) -> Accelerator:
+    if device.type & cl.device_type.GPU:
+        return Accelerator.GPU
+    return Accelerator.CPU if device.type & cl.device_type.CPU else Accelerator.NPU
 
 
-class OpenCLBackend(Backend):
-    name = "opencl"
+def describe(device: Any) -> str:
+    weaknesses = [text for feature, text in _WEAKNESSES.items() if not device.single_fp_config & feature]
+    return ", ".join([device.name.strip(), device.platform.name, *weaknesses])
+
+
+class OpenCLBackend(CachingBackend):
     shares_memory = False
 
-    def __init__(self) -> None:
-        self._process = os.getpid()
-        self.device = device = _find_device()
-        self.context = cl.Context([device])
-        self.queue = cl.CommandQueue(self.context)
+    def __init__(self, options: EnvironmentOptions) -> None:
+        self.queue = open_queue(options)
+        self.context, self.device = self.queue.context, self.queue.device
+        device = self.device
+        self.handles = {
+            Tag.OPENCL_PLATFORM_ID: device.platform,
+            Tag.OPENCL_DEVICE_ID: device,
+            Tag.OPENCL_CONTEXT: self.context,
+            Tag.OPENCL_COMMAND_QUEUE: self.queue,
+        }
+        self.hardware, self.description = hardware_of(device), describe(device)
+        self.fingerprint = (
+            f"{self.description} {device.platform.version} {device.version} {device.driver_version}"
+        )
+        group_size = min(device.max_work_group_size, device.max_work_item_sizes[0])
+        local_bytes = min(device.local_mem_size, 64 << 10)
+        self.target = GpuTarget(
+            device.max_compute_units, group_size, local_bytes, self.hardware is Accelerator.GPU
+        )
         self.lock = threading.Lock()
         self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue))
         self._kept_bytes = device.global_mem_size // _KEPT_SHARE
-        group_size = min(device.max_work_group_size, device.max_work_item_sizes[0])
-        self.target = GpuTarget(device.max_compute_units, group_size, min(device.local_mem_size, 64 << 10))
-        self._has_doubles = bool(device.double_fp_config)
-        self._divides_exactly = bool(
-            device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        )
-        weaknesses = [] if self._divides_exactly else ["float32 division is inexact"]
-        weaknesses += (
-            [] if device.single_fp_config & cl.device_fp_config.DENORM else ["float32 subnormals are flushed"]
-        )
-        self.description = ", ".join([device.name.strip(), device.platform.name, *weaknesses])
-        self._build = functools.lru_cache(maxsize=256)(self._build_now)
+        self._programs: collections.OrderedDict[tuple[str, ...], Any] = collections.OrderedDict()
 
-    def require_own_process(self) -> None:
-        if os.getpid() != self._process:
-            raise ForkedError("OpenCL was started before this process was forked, and cannot be used in it")
+    def refusal(self, dtypes: Collection[np.dtype[Any]]) -> str | None:
+        require_own_process()
+        if not self.device.double_fp_config and any(dtype in (np.float64, np.complex128) for dtype in dtypes):
+            return f"{self.description} has no float64; use float32 or the CPU"
+        return None
+
+    # Memory
 
     def allocate(self, size: int) -> Any:
         if self._pool.managed_bytes - self._pool.active_bytes > self._kept_bytes:
@@ -89,57 +109,93 @@ class OpenCLBackend(Backend):
         return buffer
 
     def upload(self, array: NDArray[Any]) -> DeviceArray:
-        self.require_own_process()
+        require_own_process()
         steps = tuple(stride // array.itemsize for stride in array.strides)
         return OpenCLArray(self, self.copy_in(array.reshape(-1)), array.dtype, array.shape, steps)
 
+    def adopt(self, array: Any) -> DeviceArray:
+        """A `pyopencl.array.Array` on this backend's queue, without a copy."""
+        if not array.size:
+            return self.upload(np.empty(array.shape, array.dtype))
+        size, layout = array.dtype.itemsize, list(zip(array.shape, array.strides, strict=True))
+        lowest = array.offset + sum(stride * (extent - 1) for extent, stride in layout if stride < 0)
+        if lowest % (self.device.mem_base_addr_align // 8) or any(stride % size for _, stride in layout):
+            raise BackendError(f"a view that starts {lowest} bytes into its buffer is not aligned; copy it")
+        if array.events:
+            cl.enqueue_barrier(self.queue, wait_for=array.events)
+        whole = array.base_data
+        part = cl.Buffer.from_int_ptr(whole.int_ptr)[lowest:] if lowest else whole
+        adopted = OpenCLArray(
+            self, part, array.dtype, array.shape, tuple(stride // size for _, stride in layout)
+        )
+        adopted.owner = whole
+        return adopted
+
     def synchronize(self) -> None:
-        if os.getpid() == self._process:
+        with contextlib.suppress(ForkedError):
+            require_own_process()
             self.queue.finish()
 
-    def _build_now(self, source: str, options: tuple[str, ...]) -> Any:
-        try:
-            # Some drivers log remarks on every build, which users can do nothing about.
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return cl.Program(self.context, source).build(list(options), cache_dir=False)
-        except cl.Error as error:
-            raise BackendError(f"{self.description} could not build a kernel: {error}") from None
+    # Programs
 
-    def _kernel(self, program: LoopProgram, kernel: Kernel) -> tuple[Any, Listing]:
-        if uses_doubles(kernel) and not self._has_doubles:
-            raise BackendError(
-                f"{self.description} has no float64, which {kernel.name} needs; use float32 or the CPU"
+    def _program(self, source: str, options: Sequence[str], binary: Callable[[], bytes] | None = None) -> Any:
+        key = source, *options
+        if key not in self._programs:
+            origin = (source,) if binary is None else ([self.device], [binary()])
+            try:
+                # Some drivers log remarks on every build, which users can do nothing about.
+                with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                    built = cl.Program(self.context, *origin).build(
+                        list(options), [self.device], cache_dir=False
+                    )
+            except cl.Error as error:
+                raise BackendError(f"{self.description} could not build a kernel: {error}") from None
+            self._programs[key] = built
+            if len(self._programs) > _KEPT_PROGRAMS:
+                self._programs.popitem(last=False)
+        return self._programs[key]
+
+    def build(self, program: LoopProgram, options: CompileOptions) -> Artifact:
+        require_own_process()
+        listings, kernels, built = [Listing("host", host_source(program))], [], []
+        for kernel in program.kernels:
+            source, flags = kernel_source(program, kernel)
+            flags.add_options([*device_options(self.device, options.fastmath), *options.build_options])
+            listings.append(Listing(kernel.name, source, flags.options()))
+            built.append(self._program(source, flags.options()))
+            spelled = {BOOL: "uint8", INDEX: "int32" if kernel.narrow else "int64"}
+            types = [
+                *[None] * len(kernel.buffers),
+                *(spelled.get(var.dtype, var.dtype.name) for var in kernel.scalars),
+            ]
+            types += [None, "int64"] * reports_failures(program)
+            kernels.append(
+                [source, flags.options(), kernel.family, types, kernel.group_size, kernel.may_fail]
             )
-        source, options = kernel_source(program, kernel)
-        options.add_options(["-cl-std=CL1.2", "-w"])
-        options.add_option_if(self._has_doubles, "-DHAS_FP64")
-        options.add_option_if(self._divides_exactly, "-cl-fp32-correctly-rounded-divide-sqrt")
-        native = cl.Kernel(self._build(source, options.options()), kernel.family)
-        spelled = {BOOL: np.uint8, INDEX: np.int32 if kernel.narrow else np.int64}
-        types = [
-            *[None] * len(kernel.buffers),
-            *(spelled.get(var.dtype, var.dtype.numpy) for var in kernel.scalars),
-        ]
-        native.set_scalar_arg_dtypes(types + [None, np.int64] * reports_failures(program))
-        return native, Listing(kernel.name, source, options.options())
 
-    def compile(self, program: LoopProgram) -> Executable:
-        self.require_own_process()
-        host, listing = compile_host(program)
-        built = [self._kernel(program, kernel) for kernel in program.kernels]
-        constants = tuple(
-            self.copy_in(buffer.data) for buffer in program.constants if buffer.data is not None
+        def binary(number: int) -> bytes:
+            return bytes(built[number].binaries[built[number].devices.index(self.device)])
+
+        return Artifact(
+            [listings[0].source, kernels], lambda: [*map(binary, range(len(built)))], tuple(listings)
         )
-        compiled = OpenCLProgram(
-            program, tuple(native for native, _ in built), constants, reports_failures(program)
-        )
+
+    def load(self, artifact: Artifact, resources: Resources) -> Executable:
+        require_own_process()
+        host, described = load_host(artifact.description[0], resources), artifact.description[1]
+
+        def kernel(number: int) -> tuple[Any, int, bool]:
+            source, options, name, types, group_size, may_fail = described[number]
+            native = cl.Kernel(self._program(source, options, lambda: artifact.blobs()[number]), name)
+            native.set_scalar_arg_dtypes([item and np.dtype(item) for item in types])
+            return native, group_size, may_fail
+
+        kernels = [*map(kernel, range(len(described)))]
+        constants = [(self.copy_in(data), data.dtype) for data in resources.constants]
+        compiled = OpenCLProgram(kernels, constants, resources.failures, any(item[2] for item in kernels))
 
         def run(*arguments: Any) -> tuple[Any, ...]:
-            self.require_own_process()
+            require_own_process()
             return host(Call(self, compiled), *arguments)
 
-        return Executable(run, (listing, *(listing for _, listing in built)))
-
-
-def create() -> Backend:
-    return OpenCLBackend()
+        return Executable(run, artifact.listings)

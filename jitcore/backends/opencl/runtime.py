@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +12,21 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from jitcore.backends.base import DeviceArray
+from jitcore.backends.opencl.devices import require_own_process
 from jitcore.backends.opencl.source import FAILED_LAUNCH
-from jitcore.backends.python_host import Layout, Runtime, memory_of, strided
+from jitcore.backends.python_host import Layout, Runtime, memory_of, span_of, strided
+from jitcore.errors import BackendError, Failure
 
 if TYPE_CHECKING:
-    from jitcore.backends.opencl.backend import OpenCLBackend, OpenCLProgram
+    from jitcore.backends.opencl.backend import OpenCLBackend
+
+
+@dataclass(frozen=True)
+class OpenCLProgram:
+    kernels: Sequence[tuple[Any, int, bool]]  # each with its group size, and whether it may fail
+    constants: Sequence[tuple[Any, np.dtype[Any]]]
+    failures: Sequence[Failure]
+    reports_failures: bool
 
 
 class OpenCLArray(DeviceArray):
@@ -31,19 +42,24 @@ class OpenCLArray(DeviceArray):
     ) -> None:
         super().__init__(backend, shape, dtype, steps)
         self.memory = memory
+        self.owner = memory  # the allocation that `memory` is, or is part of
 
     def download(self) -> NDArray[Any]:
-        self.backend.require_own_process()
+        require_own_process()
         return download(self.backend, (self.memory, self.dtype, self.shape, self.steps))
+
+    def to_pyopencl(self) -> Any:
+        """The same memory as a `pyopencl.array.Array` on the backend's queue."""
+        import pyopencl.array  # slow to import, and few callers need it
+
+        return pyopencl.array.Array(
+            self.backend.queue, self.shape, self.dtype, data=self.memory, strides=self.strides
+        )
 
 
 def download(backend: OpenCLBackend, layout: Layout) -> NDArray[Any]:
     memory, dtype, shape, strides = layout
-    span = (
-        0
-        if 0 in shape
-        else 1 + sum(abs(stride) * (extent - 1) for extent, stride in zip(shape, strides, strict=True))
-    )
+    span = span_of(shape, strides)
     host = np.empty(span, dtype)
     if span:
         cl.enqueue_copy(backend.queue, host, memory)
@@ -74,6 +90,7 @@ class Call(Runtime):
         self.backend, self.compiled = backend, compiled
         self.on_device = self._unchecked = False
         self._written: list[tuple[NDArray[Any], Any]] = []
+        self._owners: dict[int, bool] = {}
         self._launches = 0
         self._status = (
             backend.copy_in(np.zeros(FAILED_LAUNCH + 1, np.int64)) if compiled.reports_failures else None
@@ -81,7 +98,10 @@ class Call(Runtime):
 
     def argument(self, array: Any, dtype: np.dtype[Any], written: bool) -> _Memory:
         if isinstance(array, OpenCLArray):
-            self.on_device = True
+            self.on_device, owner = True, array.owner.int_ptr
+            if owner in self._owners and (written or self._owners[owner]):
+                raise BackendError("two arguments share device memory that the function writes to; copy one")
+            self._owners[owner] = written
             return _Memory(self, array.memory, dtype)
         buffer = self.backend.copy_in(memory_of(array))
         if written:
@@ -89,9 +109,7 @@ class Call(Runtime):
         return _Memory(self, buffer, dtype)
 
     def constant(self, number: int) -> _Memory:
-        return _Memory(
-            self, self.compiled.constants[number], self.compiled.program.constants[number].dtype.numpy
-        )
+        return _Memory(self, *self.compiled.constants[number])
 
     def allocate(self, size: int) -> Any:
         return self.backend.allocate(size)
@@ -102,15 +120,15 @@ class Call(Runtime):
     def launch(self, number: int, tasks: int, *arguments: Any) -> None:
         if tasks <= 0:
             return
-        kernel, native = self.compiled.program.kernels[number], self.compiled.kernels[number]
+        native, group_size, may_fail = self.compiled.kernels[number]
         values = [item.buffer if type(item) is _Memory else item for item in arguments]
         if self._status is not None:
             self._launches += 1
-            self._unchecked |= kernel.may_fail
+            self._unchecked |= may_fail
             values += [self._status, self._launches]
         # Arguments are state of the kernel object, which other threads share.
         with self.backend.lock:
-            native(self.backend.queue, (tasks * kernel.group_size,), (kernel.group_size,), *values)
+            native(self.backend.queue, (tasks * group_size,), (group_size,), *values)
 
     def raise_failure(self) -> None:
         if self._unchecked:
@@ -118,7 +136,7 @@ class Call(Runtime):
             status = np.empty(FAILED_LAUNCH + 1, np.int64)
             cl.enqueue_copy(self.backend.queue, status, self._status)
             if number := status.view(np.int32)[0]:
-                raise self.compiled.program.failures[number - 1].exception(status[1:FAILED_LAUNCH].tolist())
+                raise self.compiled.failures[number - 1].exception(status[1:FAILED_LAUNCH].tolist())
 
     def fetch(self, layout: Layout) -> NDArray[Any]:
         self.raise_failure()

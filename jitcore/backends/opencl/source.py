@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import collections
 
-from jitcore.backends.opencl.options import BuildOptions, float_literal
 from jitcore.backends.text import SourceWriter, bare
+from jitcore.build_options import BuildOptions, float_literal
 from jitcore.errors import InternalError
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.dtypes import BOOL, FLOAT64, INDEX, INT64, UINT8, DType
 from jitcore.ir.expr import TRUE, Affine, Apply, Const, Expr, Load, Var, as_expr
-from jitcore.ir.loop import FAILURE_DETAILS, Attempt, Barrier, Kernel, LoopProgram, Move, buffers_in, nodes_in
+from jitcore.ir.loop import FAILURE_DETAILS, Attempt, Barrier, Kernel, LoopProgram, Move
 from jitcore.ir.printer import Names, affine_text
 from jitcore.ir.statement import (
     Allocate,
@@ -52,10 +52,6 @@ def c_type(dtype: DType) -> str:
     if dtype.is_float:
         return "double" if dtype is FLOAT64 else "float"
     return ("" if dtype.kind == "i" else "u") + _INTEGERS[dtype.size]
-
-
-def uses_doubles(kernel: Kernel) -> bool:
-    return any(item.dtype is FLOAT64 for item in (*nodes_in(kernel.body), *buffers_in(kernel.body)))
 
 
 def reports_failures(program: LoopProgram) -> bool:

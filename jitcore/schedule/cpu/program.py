@@ -32,7 +32,6 @@ _TASKS_PER_THREAD = 4
 _GRANULE = 64
 # Rows this long can be cut between tasks without spoiling the streams that they are read in.
 _LONG_ROW = 8192
-_STACK_BYTES = 16 << 10
 # A multiply-add in a register tile costs a fraction of an operation that streams through memory.
 _CONTRACTION_DISCOUNT = 8
 
@@ -156,11 +155,10 @@ class _Scheduler:
             piece.extent,
             self.cells,
             self.program.signature.variables,
-            _stack_or_scratch,
+            self._stack_or_scratch,
             copies,
             copy,
         )
 
-
-def _stack_or_scratch(size: int) -> Space | None:
-    return Space.PRIVATE if size <= _STACK_BYTES else None
+    def _stack_or_scratch(self, size: int) -> Space | None:
+        return Space.PRIVATE if 0 < size <= self.target.stack_bytes else None

@@ -21,7 +21,6 @@ from jitcore.ir.statement import (
     map_expressions,
     map_statements,
     repeat,
-    when,
 )
 from jitcore.schedule.outline import outline
 from jitcore.target import GpuTarget
@@ -80,12 +79,9 @@ class Frame:
         count = max(min(self.target.compute_units * _RESIDENT_GROUPS, _SCRATCH_BYTES // max(each, 1)), 1)
         launched = self.parameter("GROUPS", count)
 
-        def turn(number: Index) -> Block:
-            return when(number * launched + self.group < groups, body(number * launched + self.group))
-
-        return index.plain(index.minimum(self.actual(groups), count)), repeat(
-            index.ceil_divide(groups, launched), turn, "turn"
-        )
+        turns = index.ceil_divide(groups - self.group, launched)
+        body_of_turn = repeat(turns, lambda turn: body(turn * launched + self.group), "turn")
+        return index.plain(index.minimum(self.actual(groups), count)), body_of_turn
 
     def launch(
         self, groups: Index, body: Block, cells: Mapping[Var, Buffer], known: frozenset[Var], shared: bool

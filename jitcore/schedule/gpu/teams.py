@@ -67,7 +67,12 @@ def shared_stages(block: Block) -> list[Stage]:
 def team_size(stage: Stage, target: GpuTarget) -> int:
     """How many items to give each point of `stage`; one if the stages inside are not worth sharing."""
     longest = max((index.typical(inner.points) for inner in shared_stages(stage.body)), default=0)
-    if longest <= 4:
+    is_straight = (
+        not contains(stage.body, Check)
+        and all(item in stage.body for item in shared_stages(stage.body))
+        and not any(item.blocks and not isinstance(item, Stage) for item in stage.body)
+    )
+    if longest <= 4 or not (target.nests_barriers or is_straight):
         return 1
     # With few groups on the device, latency matters more than each item's efficiency.
     share = _ELEMENTS_PER_ITEM if index.typical(stage.points) >= target.compute_units else 2
@@ -101,32 +106,7 @@ def team_kernel(frame: Frame) -> tuple[Index, Block]:
         locate = (Assign(names, tuple(map(as_expr, index.unravel(number, extents)))),) if names else ()
         return (*locate, *substitute(body, dict(zip(stage.positions, names, strict=True))))
 
-    groups, code = frame.each_group(index.product(extents), group)
-    return groups, _without_repeats(map_statements(code, _fenced))
-
-
-def _fenced(statement: Statement) -> Block:
-    """Surrounds a branch or loop that has barriers with more of them.
-
-    Drivers for CPUs turn the code between barriers into loops over the items, and PoCL gets that wrong
-    where one stretch can end at either of two barriers.
-    """
-    if isinstance(statement, Attempt) or not any(
-        contains(block, Barrier, Attempt) for block in statement.blocks
-    ):
-        return (statement,)
-    fence = Barrier(frozenset([Space.GROUP]))
-    return fence, map_blocks(statement, lambda block: (fence, *block, fence)), fence
-
-
-def _without_repeats(block: Block) -> Block:
-    result: list[Statement] = []
-    for statement in block:
-        if isinstance(statement, Barrier) and result and isinstance(previous := result[-1], Barrier):
-            result[-1] = Barrier(previous.spaces | statement.spaces)
-        else:
-            result.append(map_blocks(statement, _without_repeats))
-    return tuple(result)
+    return frame.each_group(index.product(extents), group)
 
 
 class _Team:

@@ -1,0 +1,92 @@
+"""A digest of everything that decides what a graph compiles to."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitcore.ir import graph
+from jitcore.ir.dtypes import DType
+from jitcore.ir.expr import Affine, Apply, Const, Expr, Var, walk
+from jitcore.ir.loop import Resources
+
+# These only reach messages and listings.
+_INCIDENTAL = {"name", "position", "producer", "description", "fallback", "operator", "options", "arguments"}
+
+
+@functools.cache
+def _compiler_digest() -> bytes:
+    digest = hashlib.sha256(f"{sys.implementation.cache_tag} {np.__version__}".encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.digest()
+
+
+def graph_key(whole: graph.Graph, *context: object) -> tuple[str, Resources]:
+    """The key, and the graph's own resources in an order that any graph with that key shares."""
+    encoder = _Encoder()
+    encoder.add([whole, *map(repr, context)])
+    digest = hashlib.sha256(_compiler_digest() + "\0".join(encoder.words).encode(errors="replace"))
+    return digest.hexdigest(), Resources(
+        tuple(encoder.constants), tuple(encoder.failures), tuple(encoder.functions)
+    )
+
+
+class _Encoder:
+    """Writes a graph out in full, with each value and expression numbered where it first appears."""
+
+    def __init__(self) -> None:
+        self.words: list[str] = []
+        self.constants: list[Any] = []
+        self.failures: dict[Any, int] = {}
+        self.functions: dict[Any, int] = {}
+        self._numbers: dict[int, int] = {}
+
+    def add(self, item: Any) -> None:
+        if id(item) in self._numbers:
+            self.words.append(f"#{self._numbers[id(item)]}")
+        elif isinstance(item, Expr):
+            for node in walk([item], lambda node: id(node) not in self._numbers):
+                self._expression(node)
+        elif isinstance(item, tuple | list | dict):
+            self.words.append(f"[{len(item)}")
+            for member in item.items() if isinstance(item, dict) else item:
+                self.add(member)
+        elif isinstance(item, np.ndarray):
+            self.constants.append(item)
+            self.words.append(hashlib.sha256(item.reshape(-1).view(np.uint8)).hexdigest())
+        elif dataclasses.is_dataclass(item) and not isinstance(item, DType):
+            self._record(item)
+        else:
+            self.words.append(repr(item))
+
+    def _record(self, item: Any) -> None:
+        if isinstance(item, graph.Value):
+            self._numbers[id(item)] = len(self._numbers)
+        self.words.append(type(item).__name__)
+        for name, value in ((field.name, getattr(item, field.name)) for field in dataclasses.fields(item)):
+            if name in ("failure", "function"):
+                table = self.failures if name == "failure" else self.functions
+                self.add(table.setdefault(value, len(table)))
+            elif name not in _INCIDENTAL:
+                self.add(value)
+
+    def _expression(self, node: Expr) -> None:
+        own: object = None
+        match node:
+            case Const():
+                own = node.value
+            case Var():
+                own = node.lower, node.upper, node.facts.get("typical")
+            case Affine():
+                own = node.coefficients, node.constant
+            case Apply():
+                own = node.operation
+        self.add([type(node).__name__, node.dtype, own, node.operands])
+        self._numbers.setdefault(id(node), len(self._numbers))
