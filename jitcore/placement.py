@@ -30,7 +30,9 @@ def choose_backend(
     """The backend and the reason for it. One that is asked for and cannot serve is an error."""
     dtypes = {value.dtype.numpy for node in graph.all_nodes(whole.nodes) for value in node.inputs}
     choice = registry.requested_backend(name, layers)
-    homes = {item.backend for item in arguments if isinstance(item, DeviceArray)}
+    # Backends that were started for different environments may yet have one queue, and so one memory.
+    owners = (item.backend for item in arguments if isinstance(item, DeviceArray))
+    homes = {tuple(owner.handles.values()) or owner: owner for owner in owners}.values()
     if len(homes) > 1:
         raise BackendError("one call cannot use arrays that live on different devices or queues")
     for home in homes:

@@ -83,7 +83,7 @@ def _is_same_array(left: Array, right: Array) -> bool:
     inputs = {item.storage: item for item in world().inputs.items}
     are_arrays = left.kind is Kind.ARRAY and right.kind is Kind.ARRAY
     if are_arrays and left.storage in inputs and right.storage in inputs:
-        if left.view is None and right.view is None:
+        if left.index_map is None and right.index_map is None:
             first, second = inputs[left.storage], inputs[right.storage]
             is_same = first.example is second.example
             world().guard(f"({first.source} is {second.source}) is {is_same}")

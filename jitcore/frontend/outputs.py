@@ -140,7 +140,7 @@ class Outputs:
             if array.kind is Kind.PYTHON_SCALAR:
                 return f"{self._world.hold(_python_scalar)}({text})"
             return text if self._on_device else f"{text}[()]"
-        storage, view = array.storage, array.view
+        storage, view = array.storage, array.index_map
         if view is None:
             return self._whole(storage)
         layout = view.layout(storage.strides)

@@ -269,7 +269,7 @@ def _fitted_mask(mask: Array, extents: Sequence[Index], first_axis: int) -> Arra
 def _counts_up(positions: Array) -> bool:
     """Whether `positions` is certain to be `arange(n)`."""
     node = positions.storage.value.producer
-    is_current = positions.view is None and positions.storage.scope is current().scope
+    is_current = positions.index_map is None and positions.storage.scope is current().scope
     return (
         is_current
         and not positions.storage.twins

@@ -96,5 +96,5 @@ def shared_copy(copy: Array, original: Array) -> Array:
 
 def in_order(result: Array, order: Order) -> Array:
     """A result that nothing else refers to, as an array laid out in `order`."""
-    is_ready = result.view is None and result.kind is Kind.ARRAY and result.storage.value.order == order
+    is_ready = result.index_map is None and result.kind is Kind.ARRAY and result.storage.value.order == order
     return result if is_ready else copy_in_order(result, order)

@@ -143,7 +143,7 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     if not copy:
         result = regrouped(array, extents)
         # NumPy returns a view exactly when strides can describe it.
-        if is_row_major(array) or result.view is None or result.view.layout(result.storage.strides):
+        if is_row_major(array) or result.index_map is None or result.index_map.layout(result.storage.strides):
             return _like(array, result)
         if variables_of([*array.extents, *array.steps, *extents]):
             if copy is not None:

@@ -46,12 +46,12 @@ def _binary(name: str) -> tuple[Callable[..., Any], ...]:
 class Array:
     """A view of a `Storage`, or a scalar. What its operators and methods mean is up to the library."""
 
-    __slots__ = ("kind", "storage", "view", "writeable")
+    __slots__ = ("kind", "storage", "index_map", "writeable")
 
     def __init__(self, storage: Storage, view: View | None = None, kind: Kind = Kind.ARRAY) -> None:
         self.storage, self.kind = storage, kind
         self.writeable = True  # false for a read-only view, whatever its storage allows
-        self.view = None if view is None or view.covers(storage.value.shape) else view
+        self.index_map = None if view is None or view.covers(storage.value.shape) else view
 
     @staticmethod
     def holding(value: graph.Value, kind: Kind | None = None) -> Array:
@@ -78,14 +78,14 @@ class Array:
     @property
     def extents(self) -> graph.Shape:
         """The shape as index expressions."""
-        return self.storage.value.shape if self.view is None else self.view.shape
+        return self.storage.value.shape if self.index_map is None else self.index_map.shape
 
     @property
     def steps(self) -> tuple[Index, ...]:
         """The strides that NumPy's array would have, in elements."""
-        if self.view is None:
+        if self.index_map is None:
             return self.storage.strides
-        layout = self.view.layout(self.storage.strides)
+        layout = self.index_map.layout(self.storage.strides)
         return dense_strides(self.extents) if layout is None else layout[1]
 
     @property
@@ -117,7 +117,7 @@ class Array:
 
     def viewed(self, shape: Sequence[Index], index_map: IndexMap) -> Array:
         """The view whose element at some positions is this array's element at `index_map(*positions)`."""
-        inner = self.view
+        inner = self.index_map
         view = View.of(shape, index_map if inner is None else lambda *at: inner.at(index_map(*at)))
         # A scalar is immutable, so its views belong to a copy.
         result = Array(self.storage if self.kind is Kind.ARRAY else self.copied(Kind.ARRAY).storage, view)
@@ -134,7 +134,7 @@ class Array:
 
     def contents(self) -> graph.Value:
         """Like `read`, for passing on a variable that may never have been assigned."""
-        source, view = self.storage.read(), self.view
+        source, view = self.storage.read(), self.index_map
         if view is None:
             return source
         output = graph.Value(source.dtype, view.shape, self.order, source.name)
@@ -147,7 +147,9 @@ class Array:
             current().emit(graph.Iota, [], [output], positions=positions_over(self.extents), element=known)
             return Array.holding(output, kind or self.kind)
         value = self.read()
-        return Array.holding(copy_value(value, self.order) if self.view is None else value, kind or self.kind)
+        return Array.holding(
+            copy_value(value, self.order) if self.index_map is None else value, kind or self.kind
+        )
 
     def require_writeable(self) -> None:
         if self.kind is not Kind.ARRAY:
@@ -170,11 +172,11 @@ class Array:
             return
         value, base = source.read(), storage.read()
         local = not storage.is_input and storage.scope is current().scope
-        if self.view is None and (local or not base.shape):
+        if self.index_map is None and (local or not base.shape):
             # Nothing else lives in this memory, so the new value can replace it and fuse with its readers.
             storage.write(copy_value(value, base.order))
             return
-        view = self.view or View.of(self.extents, lambda *at: at)
+        view = self.index_map or View.of(self.extents, lambda *at: at)
         inputs = [base, copy_value(value) if value is base else value]
         node = current().emit(
             graph.Update, inputs, [base.like()], positions=view.positions, indices=view.indices
@@ -204,7 +206,7 @@ class Array:
             )
         if self.storage.is_input or self.storage.scope is not current().scope:
             raise UnsupportedError("the shape of an array from outside this function, loop or branch is set")
-        self.view = reshaped.view
+        self.index_map = reshaped.index_map
 
     @property
     def size(self) -> Any:
@@ -320,7 +322,7 @@ def same_view(left: Array, right: Array) -> bool:
     """Whether two arrays are certain to be the same elements in the same arrangement."""
     if left.storage is not right.storage or left.extents != right.extents:
         return False
-    if left.view is None or right.view is None:
-        return left.view is right.view
+    if left.index_map is None or right.index_map is None:
+        return left.index_map is right.index_map
     positions = positions_over(left.extents)
-    return left.view.at(positions) == right.view.at(positions)
+    return left.index_map.at(positions) == right.index_map.at(positions)

@@ -45,7 +45,7 @@ _MAX_PASSES = 12
 
 
 def _uses_inner_symbols(item: Any, outside: Callable[[Index], bool]) -> bool:
-    view = item.view if isinstance(item, Array) else None
+    view = item.index_map if isinstance(item, Array) else None
     return view is not None and not all(map(outside, (*view.shape, *view.indices)))
 
 

@@ -171,7 +171,7 @@ class Form:
             contents = primitives.iota(shape, lambda *_: scalar.constant(self.dtype, 0)).read()
         else:
             array = primitives.as_array(item)
-            flags = [array.storage.assigned, array.storage.identity if array.view is None else 0]
+            flags = [array.storage.assigned, array.storage.identity if array.index_map is None else 0]
             if array.kind is Kind.PYTHON_SCALAR and array.element_type is INT64 and self.dtype.is_integer:
                 self._check_range(Array.holding(array.contents()))
             contents = copy_value(array.contents(), self.order)
@@ -223,7 +223,7 @@ def link_twins(merged: Sequence[Array], paths: Sequence[Sequence[Any]]) -> None:
             twins |= {merged[other].storage for other in range(position) if may_alias(item, path[other])}
             for twin in twins - {array.storage}:
                 link(array.storage, twin)
-            if twins and (item.view is not None or item.storage in _parts):
+            if twins and (item.index_map is not None or item.storage in _parts):
                 _parts.add(array.storage)
 
 
@@ -239,6 +239,7 @@ def write_back(argument: Storage) -> None:
     writers = sorted(argument.twins & builder.scope.modified & latest.keys(), key=latest.__getitem__)
     for storage in writers:
         is_whole = storage not in _parts and storage.value.shape == argument.value.shape
+        is_whole = is_whole and isinstance(storage.identity, Array)
         if not (is_whole and argument.writeable and storage.scope is builder.scope):
             raise UnsupportedError(AMBIGUOUS_WRITE)
     outdated = builder.scope.outdated - {argument}

@@ -70,7 +70,11 @@ def constant(data: NDArray[Any]) -> Array:
 def constant_data(array: Array) -> NDArray[Any] | None:
     """The contents of `array`, if it is a whole constant or uniformly one number."""
     node, known = array.storage.value.producer, array.known
-    if isinstance(node, graph.Constant) and array.view is None and array.storage.scope is current().scope:
+    if (
+        isinstance(node, graph.Constant)
+        and array.index_map is None
+        and array.storage.scope is current().scope
+    ):
         return node.data
     shape = [extent for extent in array.extents if isinstance(extent, int)]
     if isinstance(known, Const) and len(shape) == array.ndim:
@@ -147,7 +151,7 @@ def check(condition: Array | Expr | bool, builtin: type[Exception], message: str
 
 def checked(value: Array, condition: Array, builtin: type[Exception], message: str, *details: Any) -> Array:
     """`value`, for use only after `condition`, of the same shape, has been checked."""
-    output = value.read().like() if value.view is None else _value(value.element_type, value.extents)
+    output = value.read().like() if value.index_map is None else _value(value.element_type, value.extents)
     kept = _check(condition, Failure(builtin, message, user_position()), (value, *details), [output])
     return Array.holding(output) if kept else value
 
@@ -302,7 +306,7 @@ def scatter(
     element is hit twice, which lets the positions run in parallel.
     """
     target.require_writeable()
-    if (view := target.view) is not None:
+    if (view := target.index_map) is not None:
 
         def coordinate(axis: int) -> Array:
             return elementwise(
