@@ -3,86 +3,124 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.ir import scalar
-from jitcore.ir.dtypes import BOOL, INDEX
+from jitcore.ir import index, scalar
+from jitcore.ir.dtypes import BOOL, INDEX, INT32
 from jitcore.ir.expr import Affine, Apply, Const, Expr, Var, walk
-from jitcore.serialize.assembler import Assembler
-from jitcore.serialize.subgraph import Tensor
+from jitcore.serialize import kernels
+from jitcore.serialize.spellings import SPELLINGS
+
+if TYPE_CHECKING:
+    from jitcore.serialize.assembler import Assembler, Operand
 
 _BUILTINS = {
     **{name: name.upper() for name in ("add", "abs", "minimum", "maximum", "sqrt", "floor", "ceil", "pow")},
-    **{name: name.upper() for name in ("exp", "log", "sin", "cos", "tanh", *scalar.COMPARISONS)},
+    **{name: name.upper() for name in ("exp", "log", "sin", "cos", "tanh", "atan2", *scalar.COMPARISONS)},
     **{"subtract": "SUB", "multiply": "MUL", "divide": "DIV", "negate": "NEG", "rint": "ROUND"},
-    "select": "SELECT_V2",
+    **{"floordiv": "FLOOR_DIV", "mod": "FLOOR_MOD", "xor": "BITWISE_XOR", "select": "SELECT_V2"},
 }
 _LOGICAL_BUILTINS = {"and": "LOGICAL_AND", "or": "LOGICAL_OR", "not": "LOGICAL_NOT", "xor": "NOT_EQUAL"}
 _FOLDS: dict[str, Callable[..., Any] | None] = {
     **{name: fold or getattr(np, name, None) for name, (_, fold) in scalar.OPERATIONS.items()},
     **{"floordiv": np.floor_divide, "remainder": np.fmod, "select": np.where},
-    "multiply_add": lambda a, b, c: a * b + c,
 }
 
 
-def require_plain_arithmetic(builtin: str, tensor: Tensor) -> None:
-    """Refuses the types that runtimes would take for quantized numbers, or that they only do logic on."""
-    is_narrow = tensor.dtype.kind in "iu" and tensor.dtype.itemsize < 4
-    is_logic = builtin.startswith(("LOGICAL", "REDUCE_A")) or builtin in ("EQUAL", "NOT_EQUAL")
-    if builtin != "SELECT_V2" and (is_narrow or (tensor.dtype.kind == "b" and not is_logic)):
-        raise UnsupportedError(f"{builtin} on {tensor.dtype}")
-
-
-def export_element(assembler: Assembler, element: Expr, variables: Mapping[Var, Tensor]) -> Tensor:
-    """The result may still have to be broadcast to its node's shape."""
+def evaluate(assembler: Assembler, element: Expr, variables: Mapping[Var, Operand]) -> Operand:
+    """`element` over `variables` and the symbols. The result may have yet to be broadcast."""
     for var, tensor in variables.items():
-        # Some conversions are many steps here, but one CAST in a file.
-        if element is scalar.cast(var, element.dtype):
+        # These conversions are many steps here, but one CAST in a file.
+        if (var.dtype.is_compound or element.dtype.is_compound) and element is scalar.cast(var, element.dtype):
             return assembler.converted(tensor, element.dtype.numpy)
-    tensors: dict[Expr, Tensor] = {}
-    for node in walk([element]):
-        operands = [tensors[operand] for operand in node.operands]
+    return _Evaluation(assembler, variables).of(element)
+
+
+def _type_of(node: Expr) -> np.dtype[Any]:
+    """Indices are int32 wherever their bounds allow it, since runtimes have more kernels for that."""
+    if node.dtype is INDEX:
+        low, high = index.interval(node)
+        if INT32.limits[0] <= low and high <= INT32.limits[1]:
+            return INT32.numpy
+    return node.dtype.numpy
+
+
+class _Evaluation:
+    def __init__(self, assembler: Assembler, variables: Mapping[Var, Operand]) -> None:
+        self._assembler, self._variables = assembler, variables
+        self._tensors: dict[Expr, Operand] = {}
+
+    def of(self, element: Expr) -> Operand:
+        for node in walk([element], lambda node: node not in self._tensors):
+            operands = [self._tensors[operand].compact for operand in node.operands]
+            self._tensors[node] = self._assembler.converted(self._node(node, operands), _type_of(node))
+        return self._tensors[element]
+
+    def _node(self, node: Expr, operands: list[Operand]) -> Operand:
+        assembler = self._assembler
         if isinstance(node, Var):
-            if node not in variables:
-                raise UnsupportedError("a size or index that is only known at run time")
-            tensors[node] = variables[node]
-        elif all(operand.data is not None for operand in operands):
+            if (tensor := self._variables.get(node) or assembler.symbols.get(node)) is None:
+                raise UnsupportedError("a size that no array or scalar of the model holds")
+            return tensor
+        if all(item.data is not None for item in operands):
+            # Constants are stored narrow, but folded in the type that the expression means.
+            arrays = [np.asarray(item.data, e.dtype.numpy) for item, e in zip(operands, node.operands, strict=True)]
             with np.errstate(all="ignore"):
-                data = _evaluated(node, [operand.data for operand in operands])
-                tensors[node] = assembler.constant(np.asarray(data).astype(node.dtype.numpy))
-        else:
-            tensors[node] = _computed(assembler, node, operands)
-    return tensors[element]
+                if (data := _folded(node, arrays)) is not None:
+                    return assembler.constant(np.asarray(data).astype(_type_of(node)))
+        if isinstance(node, Apply) and node.operation == "cast":
+            return operands[0]
+        if node.operands[-1].dtype is INDEX:
+            numbers = [*node.coefficients, node.constant] if isinstance(node, Affine) else []
+            parts = [node, *node.operands, *(Const(INDEX, number) for number in numbers)]
+            widest = np.result_type(*(_type_of(part) for part in parts if part.dtype is INDEX))
+            operands = [item if item.dtype.kind == "b" else assembler.converted(item, widest) for item in operands]
+        if isinstance(node, Affine):
+            return self._sum(node, operands)
+        assert isinstance(node, Apply)
+        builtin = (_BUILTINS | _LOGICAL_BUILTINS if node.dtype is BOOL else _BUILTINS).get(node.operation)
+        if builtin is None or not kernels.has_kernel(builtin, operands[-1].dtype):
+            spell = SPELLINGS.get(node.operation)
+            if spell and (spelled := spell(*node.operands)) is not None:
+                return self.of(spelled)
+        if builtin is None:
+            source = node.operands[0].dtype
+            raise UnsupportedError(
+                f"this arithmetic on {source}" if source.is_compound else f"the {source} operation {node.operation}"
+            )
+        return assembler.elementwise(builtin, *operands, dtype=bool if node.dtype is BOOL else None)
+
+    def _sum(self, node: Affine, operands: list[Operand]) -> Operand:
+        assembler, dtype = self._assembler, operands[0].dtype
+        known = np.array(node.constant)
+        terms = []
+        for tensor, scale in zip(operands, node.coefficients, strict=True):
+            if tensor.data is not None:
+                known = known + tensor.data.astype(np.int64) * scale
+            elif scale == 1:
+                terms.append(tensor)
+            else:
+                terms.append(assembler.elementwise("MUL", tensor, assembler.constant(scale, dtype)))
+        total, *others = [*terms, *([assembler.constant(known, dtype)] if known.any() else [])]
+        for term in others:
+            total = assembler.elementwise("ADD", total, term)
+        return total
 
 
-def _evaluated(node: Expr, operands: list[Any]) -> Any:
+def _folded(node: Expr, operands: list[Any]) -> Any:
     match node:
         case Const():
             return np.array(node.value, node.dtype.numpy)
         case Affine():
-            return (
-                sum(item * scale for item, scale in zip(operands, node.coefficients, strict=True))
-                + node.constant
-            )
+            pairs = zip(operands, node.coefficients, strict=True)
+            return sum(item * scale for item, scale in pairs) + node.constant
         case Apply(operation="cast"):
             return operands[0]
         case Apply(operation="bitcast" | "assemble"):
             return np.stack(np.broadcast_arrays(*operands), -1).view(node.dtype.numpy)[..., 0]
         case Apply() if fold := _FOLDS.get(node.operation):
             return fold(*operands)
-    raise UnsupportedError(f"the {node.dtype} operation {getattr(node, 'operation', '')}")
-
-
-def _computed(assembler: Assembler, node: Expr, operands: list[Tensor]) -> Tensor:
-    if not isinstance(node, Apply) or (node.dtype is INDEX and node.operation != "cast"):
-        raise UnsupportedError("arithmetic on Python ints that are only known at run time")
-    if node.operation == "cast":
-        return assembler.converted(operands[0], node.dtype.numpy)
-    builtin = (_BUILTINS | _LOGICAL_BUILTINS if node.dtype is BOOL else _BUILTINS).get(node.operation)
-    if builtin is None:
-        raise UnsupportedError(f"the {node.operands[0].dtype} operation {node.operation}")
-    require_plain_arithmetic(builtin, operands[0])
-    return assembler.elementwise(builtin, operands, node.dtype.numpy)
+    return None

@@ -2,211 +2,158 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from jitcore.errors import ModelError, UnsupportedError
-from jitcore.ir import graph
-from jitcore.ir.expr import Var
-from jitcore.ops.catalogue import circle_operators, ufunc_operators
-from jitcore.ops.products import matrix_product
-from jitcore.ops.sizes import Sizes
-from jitcore.serialize import schema
-from jitcore.serialize.assembler import Assembler
-from jitcore.serialize.elements import export_element, require_plain_arithmetic
-from jitcore.serialize.idioms import fuse_idioms
-from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
-from jitcore.serialize.views import export_view
-from jitcore.tracing.array import Array
-
-# The operators of `ops.reductions`, which hold their axes as an option and not as an operand.
-_REDUCTIONS = {
-    "reduce_sum": "SUM",
-    "reduce_mean": "MEAN",
-    **{f"reduce_{name}": f"REDUCE_{name.upper()}" for name in ("prod", "max", "min", "any", "all")},
-}
-_DESCRIPTIONS: dict[type[graph.Node], str] = {
-    graph.Check: "a check that may raise at run time",
-    graph.Empty: "an array with uninitialized elements",
-    graph.For: "a loop",
-    graph.Gather: "indexing by an array",
-    graph.If: "a branch",
-    graph.Reduce: "this kind of reduction",
-    graph.Scan: "a running total",
-    graph.Scatter: "a write to elements chosen by an array",
-    graph.Symbol: "a size or index that is only known at run time",
-    graph.Update: "a write to part of an array",
-    graph.While: "a loop",
-}
+from jitcore.ir import graph, index, scalar
+from jitcore.ir.dtypes import INT64
+from jitcore.ir.expr import Expr, Var, is_apply
+from jitcore.serialize import folds, regions, scattering
+from jitcore.serialize.assembler import Assembler, Operand
+from jitcore.serialize.calls import export_call
+from jitcore.serialize.elements import evaluate
+from jitcore.serialize.joins import as_concatenation
+from jitcore.serialize.subgraph import Subgraph
+from jitcore.serialize.views import export_view, over_positions
+from jitcore.tracing.view import View
 
 
-def export(whole: graph.Graph) -> Subgraph:
-    for argument, final in whole.writes.items():
-        message = f"a model cannot write to its input {argument.name!r}"
-        raise ModelError(final.producer.position.describe(message) if final.producer else message)
-    exporter = _Exporter(whole.inputs)
-    for node in _live(list(_flattened(whole.nodes)), whole.outputs):
-        try:
-            exporter.node(node)
-        except UnsupportedError as error:
-            raise ModelError(node.position.describe(f"{error} cannot be saved yet")) from None
-    inputs = [exporter.tensors[item.value] for item in whole.inputs]
-    outputs = exporter.outputs(whole.outputs)
-    if not outputs:
-        raise ModelError(f"{whole.name} returns no arrays")
-    _name(inputs + outputs, [*(item.value for item in whole.inputs), *whole.outputs], len(inputs))
-    return fuse_idioms(Subgraph(whole.name, inputs, exporter.assembler.operations, outputs))
+def export(whole: graph.Graph, narrow: bool) -> Subgraph:
+    """`whole` has been through `calls.expanded`, and has no dead code. `narrow` halves 64-bit types."""
+    values = [*whole.outputs, *whole.writes.values()]
+    if not values:
+        raise ModelError(f"{whole.name} returns no arrays, and writes to none")
+    assembler, exporter = Assembler(narrow), _Exporter()
+    parameters = [item.value for item in whole.inputs]
+    inputs = _blanks(assembler, parameters)
+    for item, tensor in zip(whole.inputs, inputs, strict=True):
+        if item.symbol is not None:
+            _bind_argument(assembler, item.symbol, tensor)
+    results = exporter.region(graph.Region(parameters, whole.nodes, values), assembler, inputs)
+    subgraph = regions.finished(assembler, whole.name, inputs, results)
+    names = [value.name or f"in{number}" for number, value in enumerate(parameters)]
+    # A view has the name of its base, and the items of a list argument have one name.
+    names += ["" if value.name in names else value.name for value in whole.outputs]
+    names += [f"{value.name}_out" for value in whole.writes]
+    taken: set[str] = set()
+    for number, (named, name) in enumerate(zip(subgraph.inputs + subgraph.outputs, names, strict=True)):
+        named.name = name or f"out{number - len(inputs)}"
+        while named.name in taken:
+            named.name += "_"
+        taken.add(named.name)
+    return subgraph
 
 
-def _name(tensors: list[Tensor], values: list[graph.Value], input_count: int) -> None:
-    """The items of a list argument have one name, and a view has that of its base."""
-    taken = {""}
-    for number, (tensor, value) in enumerate(zip(tensors, values, strict=True)):
-        name = f"in{number}" if number < input_count else f"out{number - input_count}"
-        tensor.name = name if value.name in taken else value.name
-        while tensor.name in taken:
-            tensor.name += "_"
-        taken.add(tensor.name)
+def _blanks(assembler: Assembler, values: Sequence[graph.Value]) -> list[Operand]:
+    return [assembler.blank(value.dtype.numpy, value.shape) for value in values]
 
 
-def _reduction(node: graph.Call) -> str | None:
-    is_ours = node.operator.definition.__module__ == "jitcore.ops.reductions"
-    return _REDUCTIONS.get(node.operator.name) if is_ours else None
-
-
-def _is_ufunc(node: graph.Call) -> bool:
-    return node.operator in ufunc_operators()
-
-
-def _is_whole(node: graph.Call) -> bool:
-    """Whether a call has a form of its own in a file. One that only fills in constants needs none."""
-    is_product = node.operator is matrix_product and node.outputs[0].dtype.is_float
-    is_constant = all(isinstance(inner, graph.Iota) for inner in node.body)
-    return bool(node.operator.builtin or is_product or _reduction(node)) and not is_constant
-
-
-def _flattened(nodes: Sequence[graph.Node]) -> Iterator[graph.Node]:
-    for node in nodes:
-        yield from _flattened(node.body) if isinstance(node, graph.Call) and not _is_whole(node) else [node]
-
-
-def _live(nodes: list[graph.Node], outputs: Sequence[graph.Value]) -> list[graph.Node]:
-    """The nodes that the outputs need, and those with an effect, which must not vanish unnoticed."""
-    needed: set[graph.Value | Var] = set(outputs)
-    kept = []
-    for node in reversed(nodes):
-        inside = list(graph.all_nodes([node]))
-        has_effect = not isinstance(node, graph.Call) and any(
-            isinstance(item, graph.Check) or (isinstance(item, graph.Callback) and not item.pure)
-            for item in inside
-        )
-        if has_effect or not needed.isdisjoint(
-            [node.var] if isinstance(node, graph.Symbol) else node.outputs
-        ):
-            needed.update(*(item.inputs for item in inside), node.symbols)
-            kept.append(node)
-    return kept[::-1]
-
-
-def _static(value: graph.Value) -> tuple[int, ...]:
-    shape = tuple(extent for extent in value.shape if isinstance(extent, int))
-    if len(shape) < len(value.shape):
-        raise UnsupportedError("an array whose size is only known at run time")
-    return shape
-
-
-def _blank(value: graph.Value) -> Tensor:
-    return Tensor(value.dtype.numpy, _static(value))
+def _bind_argument(assembler: Assembler, symbol: Var, tensor: Operand) -> None:
+    """The graph holds only for ints within the symbol's bounds, so a model has to check them too."""
+    number, (low, high) = Var("number", INT64), index.interval(symbol)
+    limits = np.iinfo(tensor.dtype)
+    conditions = [number >= low] * (low > limits.min) + [number <= high] * (high < limits.max)
+    if conditions:
+        assembler.require(evaluate(assembler, scalar.all_of(conditions), {number: tensor}))
+    assembler.symbols[symbol] = tensor
 
 
 class _Exporter:
-    def __init__(self, inputs: Sequence[graph.Input]) -> None:
-        self.assembler = Assembler()
-        self.tensors = {item.value: _blank(item.value) for item in inputs}
-        self._symbols = {item.symbol: self.tensors[item.value] for item in inputs if item.symbol is not None}
+    def __init__(self) -> None:
+        self._tensors: dict[graph.Value, Operand] = {}
 
-    def outputs(self, values: Sequence[graph.Value]) -> list[Tensor]:
-        """Runtimes want each output computed by an operation, and listed once."""
-        operations = self.assembler.operations
-        unclaimed = {tensor for operation in operations for tensor in operation.outputs}
-        outputs = []
-        for value in values:
-            tensor = self.tensors[value]
-            if tensor not in unclaimed:
-                inputs: list[Tensor | None] = [tensor, self.assembler.integers(tensor.shape)]
-                tensor = _blank(value)
-                operations.append(Operation(circle_operators()["RESHAPE"], inputs, [tensor]))
-            unclaimed.discard(tensor)
-            outputs.append(tensor)
-        return outputs
+    def region(self, region: graph.Region, assembler: Assembler, arguments: Sequence[Operand]) -> list[Operand]:
+        self._receive(assembler, region.parameters, arguments)
+        for node in region.nodes:
+            try:
+                results = self._node(assembler, node, [self._tensors[value] for value in node.inputs])
+            except UnsupportedError as error:
+                raise ModelError(node.position.describe(f"cannot save {error}")) from None
+            self._receive(assembler, node.outputs, results, node.sizes if isinstance(node, graph.Control) else ())
+        return [self._tensors[value] for value in region.results]
 
-    def node(self, node: graph.Node) -> None:
-        if type(node) in _DESCRIPTIONS:
-            raise UnsupportedError(_DESCRIPTIONS[type(node)])
-        if isinstance(node, graph.Callback):
-            raise UnsupportedError(f"a call of {node.description}")
-        inputs = [self.tensors[value] for value in node.inputs]
-        if isinstance(node, graph.Call) and node.operator.builtin and not _is_ufunc(node):
-            results = self._builtin(node, inputs)
-        else:
-            results = [self._result(node, inputs, _static(node.outputs[0]))]
-        self.tensors.update(zip(node.outputs, results, strict=True))
+    def _receive(
+        self,
+        assembler: Assembler,
+        values: Sequence[graph.Value],
+        tensors: Sequence[Operand],
+        rebound: Sequence[Var] = (),
+    ) -> None:
+        """A size that appears here for the first time, or is `rebound`, is read from its tensor."""
+        self._tensors.update(zip(values, tensors, strict=True))
+        sizes = [size for tensor in tensors for size in tensor.extents if isinstance(size, Var)]
+        assembler.bind_sizes(tensors, [size for size in sizes if size not in assembler.symbols or size in rebound])
 
-    def _result(self, node: graph.Node, inputs: list[Tensor], shape: tuple[int, ...]) -> Tensor:
-        assembler = self.assembler
-        if 0 in shape:
-            return assembler.constant(np.empty(shape, node.outputs[0].dtype.numpy))
+    def _node(self, assembler: Assembler, node: graph.Node, inputs: list[Operand]) -> list[Operand]:
         match node:
-            case graph.Constant():
-                return assembler.constant(node.data)
-            case graph.Iota():
-                grids = zip(node.positions, np.indices(shape, np.int64, sparse=True), strict=True)
-                used = {var: assembler.constant(grid) for var, grid in grids if var in node.element.variables}
-                result = export_element(assembler, node.element, used | self._symbols)
-                if result.data is not None:
-                    return assembler.constant(np.broadcast_to(result.data, shape))
-                return assembler.broadcast(result, shape)
-            case graph.Map():
-                operands = dict(zip(node.operands, inputs, strict=True))
-                return assembler.broadcast(
-                    export_element(assembler, node.element, operands | self._symbols), shape
-                )
-            case graph.Reindex():
-                return export_view(assembler, node, inputs[0], shape)
-            case graph.Call() if _is_ufunc(node):
-                require_plain_arithmetic(node.operator.builtin, inputs[0])
-                return assembler.elementwise(node.operator.builtin, inputs, node.outputs[0].dtype.numpy)
-        assert isinstance(node, graph.Call)
-        if (builtin := _reduction(node)) is None:
-            return self._product(inputs[0], inputs[1], shape)
-        require_plain_arithmetic(builtin, inputs[0])
-        if not node.options["axes"]:
-            return inputs[0]
-        axes = assembler.integers(node.options["axes"])
-        return assembler.emit(builtin, [*inputs, axes], shape, keep_dims=bool(node.options["keep_dims"]))
+            case graph.Symbol():
+                is_wide = inputs[0].dtype.kind == "i" and inputs[0].dtype.itemsize >= 4
+                assembler.symbols[node.var] = inputs[0] if is_wide else assembler.converted(inputs[0], np.int64)
+                return []
+            case graph.Check():
+                passed = inputs[1:2] if node.outputs else []
+                assembler.require(inputs[0], *(passed if node.failure.builtin is IndexError else []))
+                return passed
+            case graph.Callback():
+                raise UnsupportedError(f"a call of {node.description}, which runs in Python")
+            case graph.Control():
+                return self._control(assembler, node, inputs)
+        if all(0 in value.shape for value in node.outputs) and all(
+            item.is_static for item in _blanks(assembler, node.outputs)
+        ):
+            return [assembler.constant(np.empty(item.shape, item.dtype)) for item in _blanks(assembler, node.outputs)]
+        match node:
+            case graph.Call():
+                return export_call(assembler, node, inputs)
+            case graph.Reduce():
+                return folds.export_reduce(assembler, inputs, node.axes, node.combiner)
+            case graph.Scan():
+                return folds.export_scan(assembler, inputs, node.axis, node.combiner)
+        return [assembler.broadcast(_elements(assembler, node, inputs), node.outputs[0].shape)]
 
-    def _builtin(self, node: graph.Call, inputs: list[Tensor]) -> list[Tensor]:
-        operator, assembler = node.operator, self.assembler
-        operands = [None if slot is None else inputs[slot] for slot in node.arguments]
-        for position in schema.constant_operands(operator) | schema.constant_operands(operator, Sizes):
-            if position < len(operands) and (operand := operands[position]) and operand.data is not None:
-                operands[position] = assembler.integers(operand.data)
-        for name, option in node.options.items():
-            if isinstance(option, Array):
-                raise UnsupportedError(f"the option {name}, which is only known at run time,")
-        results = [_blank(value) for value in node.outputs]
-        assembler.operations.append(Operation(operator, operands, results, dict(node.options)))
-        return results
+    def _control(self, assembler: Assembler, node: graph.Control, inputs: list[Operand]) -> list[Operand]:
+        models = _blanks(assembler, node.outputs)
+        if isinstance(node, graph.If):
+            paths = [functools.partial(self.region, region, arguments=inputs[1:]) for region in node.regions]
+            return regions.choose(assembler, inputs[0], paths, models)
+        body = functools.partial(self.region, node.regions[0])
+        if isinstance(node, graph.For):
+            return regions.repeat(assembler, node.axis, inputs, body, models)
+        return regions.loop(assembler, inputs, models, lambda _, carried: [carried[0]], body)
 
-    def _product(self, left: Tensor, right: Tensor, shape: tuple[int, ...]) -> Tensor:
-        assembler = self.assembler
-        left = assembler.reshaped(left, (1, *left.shape)) if len(left.shape) == 1 else left
-        right = assembler.reshaped(right, (*right.shape, 1)) if len(right.shape) == 1 else right
-        full = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
-        if len(right.shape) > 2:
-            return assembler.reshaped(assembler.emit("BATCH_MATMUL", [left, right], full), shape)
-        inputs = [left, assembler.transposed(right, (1, 0)), None]
-        return assembler.reshaped(
-            assembler.emit("FULLY_CONNECTED", inputs, full, keep_num_dims=len(full) > 2), shape
-        )
+
+def _elements(assembler: Assembler, node: graph.Node, inputs: list[Operand]) -> Operand:
+    """The one result of a node, which may have yet to be broadcast."""
+    result = node.outputs[0]
+    match node:
+        case graph.Constant():
+            return assembler.constant(node.data)
+        case graph.Empty():
+            return assembler.constant(0, result.dtype.numpy)
+        case graph.Iota():
+            return over_positions(assembler, node.element, node.positions, result.shape)
+        case graph.Map():
+            return _mapped(assembler, node.element, dict(zip(node.operands, inputs, strict=True)))
+        case graph.Reindex():
+            view = View(result.shape, node.positions, node.indices)
+            return export_view(assembler, inputs[0], view, node.valid, node.inputs[0].order)
+        case graph.Gather():
+            return scattering.export_gather(assembler, inputs[0], inputs[1:])
+        case graph.Update():
+            view = View(node.inputs[1].shape, node.positions, node.indices)
+            return inputs[0] if 0 in view.shape else scattering.export_update(assembler, inputs[0], inputs[1], view)
+    assert isinstance(node, graph.Scatter)
+    return scattering.export_scatter(assembler, node, inputs)
+
+
+def _mapped(assembler: Assembler, element: Expr, variables: dict[Var, Operand]) -> Operand:
+    if is_apply(element, "select") and not any(item.operands for item in element.operands):
+        condition, x, y = (evaluate(assembler, item, variables) for item in element.operands)
+        extents = max((item.extents for item in variables.values()), key=len)
+        x, y = (assembler.broadcast(item, extents) for item in (x, y))
+        if (joined := as_concatenation(assembler, condition, x, y)) is not None:
+            return joined
+    return evaluate(assembler, element, variables)

@@ -6,6 +6,7 @@ A rule looks at one operation and what feeds it, and may return another that com
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,26 +16,29 @@ from jitcore.ops.options import Activation
 from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
 
 _ACTIVATION = "fused_activation_function"
-_BROADCASTING = ("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SELECT_V2")
 
 
-def fuse_idioms(subgraph: Subgraph) -> Subgraph:
-    for rule in (_implicit_broadcast, _softmax, _bias, _rectifier):
-        subgraph = _pruned(subgraph)
+def fuse_idioms(subgraph: Subgraph, effects: Mapping[Tensor, Tensor | None]) -> Subgraph:
+    """`effects` are kept though nothing uses them, unless a GATHER checks the indices that they vouch for."""
+    for rule in (_softmax, _bias, _rectifier):
+        subgraph = _pruned(subgraph, effects)
         flow, operations = _Flow(subgraph), []
         for operation in subgraph.operations:
             operations.append(rule(operation, flow) or operation)
             flow.producers.update(dict.fromkeys(operation.outputs, operations[-1]))
         subgraph = replace(subgraph, operations=operations)
-    return _pruned(subgraph)
+    return _pruned(subgraph, effects)
 
 
-def _pruned(subgraph: Subgraph) -> Subgraph:
+def _pruned(subgraph: Subgraph, effects: Mapping[Tensor, Tensor | None]) -> Subgraph:
     needed: set[Tensor | None] = {*subgraph.outputs}
+    checked: set[Tensor | None] = set()
     kept = []
     for operation in reversed(subgraph.operations):
-        if not needed.isdisjoint(operation.outputs):
+        has_effect = any(item in effects and effects[item] not in checked for item in operation.outputs)
+        if has_effect or not needed.isdisjoint(operation.outputs):
             needed.update(operation.inputs)
+            checked.update(operation.inputs[1:] if operation.operator.builtin == "GATHER" else ())
             kept.append(operation)
     return replace(subgraph, operations=kept[::-1])
 
@@ -62,22 +66,10 @@ def _is_plain(operation: Operation, builtin: str | None) -> bool:
     return operation.operator.builtin == builtin and activation is Activation.NONE
 
 
-def _implicit_broadcast(operation: Operation, flow: _Flow) -> Operation | None:
-    if operation.operator.builtin not in _BROADCASTING:
-        return None
-    inputs = list(operation.inputs)
-    for position, tensor in enumerate(operation.inputs):
-        if spread := flow.made_by(tensor, "BROADCAST_TO"):
-            trial = [*inputs[:position], spread.inputs[0], *inputs[position + 1 :]]
-            if np.broadcast_shapes(*(item.shape for item in trial if item)) == operation.outputs[0].shape:
-                inputs = trial
-    return replace(operation, inputs=inputs)
-
-
 def _softmax(division: Operation, flow: _Flow) -> Operation | None:
     def is_along_rows(result: Tensor | None, builtin: str, source: Tensor | None) -> bool:
         assert result and source
-        if result.shape != (*source.shape[:-1], 1) and (result.shape or len(source.shape) != 1):
+        if result.signature != (*source.signature[:-1], 1) and (result.shape or len(source.shape) != 1):
             return False
         kept = flow.made_by(result, "RESHAPE")  # as in `x.max(-1)[..., None]`
         reduction = flow.made_by(kept.inputs[0] if kept else result, builtin)
@@ -103,13 +95,13 @@ def _bias(addition: Operation, flow: _Flow) -> Operation | None:
         if not layer or layer.operator.builtin != "FULLY_CONNECTED" or any(layer.inputs[2:]):
             continue
         assert product and bias
-        if product.shape != addition.outputs[0].shape:
+        if product.signature != addition.outputs[0].signature:
             continue
-        if bias.data is not None and bias.shape[-1:] == product.shape[-1:] == (bias.data.size,):
+        if bias.data is not None and bias.shape[-1:] == product.signature[-1:] == (bias.data.size,):
             bias = (
                 bias if len(bias.shape) == 1 else Tensor(bias.dtype, bias.shape[-1:], data=bias.data.ravel())
             )
-        if bias.shape == product.shape[-1:]:
+        if not bias.open_axes and bias.signature == product.signature[-1:]:
             return replace(layer, inputs=[*layer.inputs[:2], bias], outputs=addition.outputs)
     return None
 
@@ -121,7 +113,7 @@ def _rectifier(maximum: Operation, flow: _Flow) -> Operation | None:
             floor.data is None
             or floor.data.any()
             or x.dtype.kind != "f"
-            or x.shape != maximum.outputs[0].shape
+            or x.signature != maximum.outputs[0].signature
         ):
             continue
         source = flow.sole_source(x)
