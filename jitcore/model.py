@@ -23,13 +23,14 @@ from jitcore.environment.options import as_environment, entered
 from jitcore.errors import ModelError, UnsupportedError, error_like
 from jitcore.explain import Explanation
 from jitcore.ir.graph import Graph
-from jitcore.serialize import container, exporter, files, importer, packer, reader, schema, writer
+from jitcore.serialize import calls, container, exporter, files, importer, packer, reader, schema, writer
 from jitcore.serialize.subgraph import Quantization, Tensor
 from jitcore.serialize.summary import summarize
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import is_tracing
 from jitcore.tracing.operator import Operator
+from jitcore.transforms.simplify import simplify
 
 
 class TensorInfo(NamedTuple):
@@ -271,12 +272,21 @@ def load(
     return Model(_Loaded(file, name, compiler, signatures), reader.Signature(main, inputs, outputs))
 
 
-def save(model: Graph | Model, path: str | os.PathLike[str]) -> None:
+def save(model: Graph | Model, path: str | os.PathLike[str], *, dtype: Any = None) -> None:
     """Writes a model, or the graph from `jit(function).trace(...)`: as TFLite if `path` ends in ".tflite",
-    and otherwise as Circle. An existing file is replaced whole or not at all."""
+    and otherwise as Circle. An existing file is replaced whole or not at all.
+
+    With `dtype="float32"`, a graph's float64 is saved as float32 and its int64 as int32.
+    """
     if not isinstance(model, Graph | Model):
         message = f"save takes a Model or the Graph from jit(function).trace(...), not {type(model).__name__}"
         raise error_like(TypeError, message)
-    file = model._loaded.file if isinstance(model, Model) else writer.write(exporter.export(model))
+    narrow = dtype is not None
+    if narrow and (isinstance(model, Model) or dtype not in ("float32", np.float32, np.dtype(np.float32))):
+        raise error_like(ValueError, 'dtype must be None, or "float32" to narrow a traced graph')
+    if isinstance(model, Model):
+        file = model._loaded.file
+    else:
+        file = writer.write(exporter.export(simplify(calls.expanded(model, narrow)), narrow))
     identifier = schema.TFLITE if Path(path).suffix.lower() == ".tflite" else schema.CIRCLE
     files.write(path, packer.pack(file, identifier))

@@ -18,6 +18,7 @@ from jitcore.ops.options import TensorType
 from jitcore.ops.products import matrix_product
 from jitcore.ops.python_scalars import TOO_LARGE
 from jitcore.ops.selection import select_v2
+from jitcore.ops.sizes import Sizes
 from jitcore.serialize import custom, kernels, schema
 from jitcore.serialize.assembler import INT32, Assembler, Operand, common_extents
 from jitcore.serialize.folds import reduced
@@ -138,7 +139,7 @@ def _as_declared(assembler: Assembler, node: graph.Call, inputs: Sequence[Operan
         except (TypeError, ValueError, OverflowError) as error:
             raise UnsupportedError(f"the options of {operator.custom} as a flexbuffer ({error})") from None
     else:
-        for position in schema.constant_operands(operator):
+        for position in schema.constant_operands(operator) | schema.constant_operands(operator, Sizes):
             if position < len(operands) and (operand := operands[position]) is not None:
                 known = operand if operand.known is None else assembler.constant(_within_int32(operand.known))
                 operands[position] = assembler.converted(known, INT32)
