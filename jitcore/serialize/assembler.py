@@ -32,6 +32,7 @@ class Operand(Tensor):
     owner: Assembler | None = None
     builtin: str | None = None
     sources: Sequence[Any] = ()
+    is_foldable: bool = False  # follows from constants and shapes alone
 
     @property
     def compact(self) -> Operand:
@@ -84,7 +85,9 @@ class Assembler:
         data = np.asarray(data, dtype)
         data = np.asarray(kernels.narrowed_data(data) if self.narrow else data, order="C")
         key = data.dtype, data.shape, hashlib.sha256(data.reshape(-1).view(np.uint8).data).digest()
-        return self._constants.setdefault(key, Operand(data.dtype, data.shape, data=data, extents=data.shape))
+        return self._constants.setdefault(
+            key, Operand(data.dtype, data.shape, data=data, extents=data.shape, is_foldable=True)
+        )
 
     def local(self, tensor: Operand) -> Operand:
         """What stands for `tensor` in this subgraph."""
@@ -125,8 +128,12 @@ class Assembler:
             if operator not in circle_operators():
                 raise UnsupportedError(f"the operator {operator}")
             operator = circle_operators()[operator]
-        operands: list[Tensor | None] = [item and self.local(item) for item in inputs]
-        self.operations.append(Operation(operator, operands, list(outputs), options))
+        operands = [item and self.local(item) for item in inputs]
+        for tensor in outputs:
+            tensor.is_foldable = operator.builtin == "SHAPE" or all(
+                item.is_foldable for item in operands if item
+            )
+        self.operations.append(Operation(operator, [*operands], [*outputs], options))
         return self.operations[-1]
 
     def emit(
@@ -150,9 +157,12 @@ class Assembler:
         return self._known[key]
 
     def copied(self, tensor: Operand) -> Operand:
-        """A new tensor with the same elements."""
+        """A new tensor with the same elements, which no runtime folds into a constant."""
         result = self.blank(tensor.dtype, tensor.extents)
-        self.record("RESHAPE", [tensor, self.shape_of(tensor)], [result])
+        if self.local(tensor).is_foldable:
+            self.record("SELECT_V2", [self.constant(True), tensor, tensor], [result])
+        else:
+            self.record("RESHAPE", [tensor, self.shape_of(tensor)], [result])
         return result
 
     def require(self, condition: Operand, vouched: Operand | None = None) -> None:
@@ -244,9 +254,13 @@ class Assembler:
         return self.emit("PAD", [tensor, self.constant(widths, INT32)], extents)
 
     def gathered(self, tensor: Operand, positions: Operand, axis: int = 0) -> Operand:
-        if tensor.data is not None and positions.known is not None:
-            if np.all((positions.known >= 0) & (positions.known < tensor.shape[axis])):
-                return self.constant(tensor.data.take(positions.known, axis))
+        known = positions.known
+        if (
+            tensor.data is not None
+            and known is not None
+            and np.all((known >= 0) & (known < tensor.shape[axis]))
+        ):
+            return self.constant(tensor.data.take(known, axis))
         extents = (*tensor.extents[:axis], *positions.extents, *tensor.extents[axis + 1 :])
         return self.emit("GATHER", [tensor, positions], extents, axis=axis)
 
@@ -265,4 +279,4 @@ class Assembler:
         """0, 1, ..., `extent` - 1."""
         if isinstance(extent, int):
             return self.constant(np.arange(extent, dtype=INT32))
-        return self.emit("RANGE", [*map(self.integer, (0, extent, 1))], [extent])
+        return self.emit("RANGE", [self.integer(0), self.integer(extent), self.integer(1)], [extent])

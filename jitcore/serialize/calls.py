@@ -136,8 +136,8 @@ def _as_declared(assembler: Assembler, node: graph.Call, inputs: Sequence[Operan
     if operator.custom:
         try:
             custom.written_options(options)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise UnsupportedError(f"the options of {operator.custom} as a flexbuffer ({error})") from None
+        except (TypeError, ValueError, OverflowError, RuntimeError):
+            raise UnsupportedError(f"the options of {operator.custom} as a flexbuffer") from None
     else:
         for position in schema.constant_operands(operator) | schema.constant_operands(operator, Sizes):
             if position < len(operands) and (operand := operands[position]) is not None:
@@ -145,7 +145,7 @@ def _as_declared(assembler: Assembler, node: graph.Call, inputs: Sequence[Operan
                 operands[position] = assembler.converted(known, INT32)
         for name, parameter in operator.option_parameters.items():
             if isinstance(parameter.default, TensorType):
-                options[name] = TensorType(assembler.stored(TensorType(options[name]).dtype))
+                options[name] = assembler.stored(TensorType(options[name]).dtype)
         if first := next(filter(None, operands), None):
             kernels.require_kernel(operator.builtin, first.dtype)
     results = [assembler.blank(value.dtype.numpy, value.shape) for value in node.outputs]

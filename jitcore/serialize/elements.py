@@ -34,7 +34,9 @@ def evaluate(assembler: Assembler, element: Expr, variables: Mapping[Var, Operan
     """`element` over `variables` and the symbols. The result may have yet to be broadcast."""
     for var, tensor in variables.items():
         # These conversions are many steps here, but one CAST in a file.
-        if (var.dtype.is_compound or element.dtype.is_compound) and element is scalar.cast(var, element.dtype):
+        if (var.dtype.is_compound or element.dtype.is_compound) and element is scalar.cast(
+            var, element.dtype
+        ):
             return assembler.converted(tensor, element.dtype.numpy)
     return _Evaluation(assembler, variables).of(element)
 
@@ -67,7 +69,9 @@ class _Evaluation:
             return tensor
         if all(item.data is not None for item in operands):
             # Constants are stored narrow, but folded in the type that the expression means.
-            arrays = [np.asarray(item.data, e.dtype.numpy) for item, e in zip(operands, node.operands, strict=True)]
+            arrays = [
+                np.asarray(item.data, e.dtype.numpy) for item, e in zip(operands, node.operands, strict=True)
+            ]
             with np.errstate(all="ignore"):
                 if (data := _folded(node, arrays)) is not None:
                     return assembler.constant(np.asarray(data).astype(_type_of(node)))
@@ -77,10 +81,18 @@ class _Evaluation:
             numbers = [*node.coefficients, node.constant] if isinstance(node, Affine) else []
             parts = [node, *node.operands, *(Const(INDEX, number) for number in numbers)]
             widest = np.result_type(*(_type_of(part) for part in parts if part.dtype is INDEX))
-            operands = [item if item.dtype.kind == "b" else assembler.converted(item, widest) for item in operands]
+            operands = [
+                item if item.dtype.kind == "b" else assembler.converted(item, widest) for item in operands
+            ]
         if isinstance(node, Affine):
             return self._sum(node, operands)
         assert isinstance(node, Apply)
+        if node.dtype is INDEX and node.operation in ("floordiv", "mod"):
+            # A size that is divided by may be zero where there are no positions, but runtimes still look.
+            if index.interval(node.operands[1])[0] < 1:
+                operands[1] = assembler.elementwise("MAXIMUM", operands[1], assembler.constant(1, widest))
+            if node.operation == "floordiv":
+                operands = [*map(self._as_int32, operands)]
         builtin = (_BUILTINS | _LOGICAL_BUILTINS if node.dtype is BOOL else _BUILTINS).get(node.operation)
         if builtin is None or not kernels.has_kernel(builtin, operands[-1].dtype):
             spell = SPELLINGS.get(node.operation)
@@ -89,9 +101,19 @@ class _Evaluation:
         if builtin is None:
             source = node.operands[0].dtype
             raise UnsupportedError(
-                f"this arithmetic on {source}" if source.is_compound else f"the {source} operation {node.operation}"
+                f"this arithmetic on {source}"
+                if source.is_compound
+                else f"the {source} operation {node.operation}"
             )
         return assembler.elementwise(builtin, *operands, dtype=bool if node.dtype is BOOL else None)
+
+    def _as_int32(self, tensor: Operand) -> Operand:
+        """Indices are nearly always small, even when their bounds do not show it. The run fails otherwise."""
+        assembler, narrow = self._assembler, self._assembler.converted(tensor, INT32.numpy)
+        if narrow is not tensor and (tensor.data is None or np.any(tensor.data != narrow.data)):
+            again = assembler.converted(narrow, tensor.dtype)
+            assembler.require(assembler.elementwise("EQUAL", again, tensor, dtype=bool))
+        return narrow
 
     def _sum(self, node: Affine, operands: list[Operand]) -> Operand:
         assembler, dtype = self._assembler, operands[0].dtype

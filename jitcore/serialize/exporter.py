@@ -65,14 +65,18 @@ class _Exporter:
     def __init__(self) -> None:
         self._tensors: dict[graph.Value, Operand] = {}
 
-    def region(self, region: graph.Region, assembler: Assembler, arguments: Sequence[Operand]) -> list[Operand]:
+    def region(
+        self, region: graph.Region, assembler: Assembler, arguments: Sequence[Operand]
+    ) -> list[Operand]:
         self._receive(assembler, region.parameters, arguments)
         for node in region.nodes:
             try:
                 results = self._node(assembler, node, [self._tensors[value] for value in node.inputs])
             except UnsupportedError as error:
                 raise ModelError(node.position.describe(f"cannot save {error}")) from None
-            self._receive(assembler, node.outputs, results, node.sizes if isinstance(node, graph.Control) else ())
+            self._receive(
+                assembler, node.outputs, results, node.sizes if isinstance(node, graph.Control) else ()
+            )
         return [self._tensors[value] for value in region.results]
 
     def _receive(
@@ -85,13 +89,17 @@ class _Exporter:
         """A size that appears here for the first time, or is `rebound`, is read from its tensor."""
         self._tensors.update(zip(values, tensors, strict=True))
         sizes = [size for tensor in tensors for size in tensor.extents if isinstance(size, Var)]
-        assembler.bind_sizes(tensors, [size for size in sizes if size not in assembler.symbols or size in rebound])
+        assembler.bind_sizes(
+            tensors, [size for size in sizes if size not in assembler.symbols or size in rebound]
+        )
 
     def _node(self, assembler: Assembler, node: graph.Node, inputs: list[Operand]) -> list[Operand]:
         match node:
             case graph.Symbol():
                 is_wide = inputs[0].dtype.kind == "i" and inputs[0].dtype.itemsize >= 4
-                assembler.symbols[node.var] = inputs[0] if is_wide else assembler.converted(inputs[0], np.int64)
+                assembler.symbols[node.var] = (
+                    inputs[0] if is_wide else assembler.converted(inputs[0], np.int64)
+                )
                 return []
             case graph.Check():
                 passed = inputs[1:2] if node.outputs else []
@@ -104,7 +112,10 @@ class _Exporter:
         if all(0 in value.shape for value in node.outputs) and all(
             item.is_static for item in _blanks(assembler, node.outputs)
         ):
-            return [assembler.constant(np.empty(item.shape, item.dtype)) for item in _blanks(assembler, node.outputs)]
+            return [
+                assembler.constant(np.empty(item.shape, item.dtype))
+                for item in _blanks(assembler, node.outputs)
+            ]
         match node:
             case graph.Call():
                 return export_call(assembler, node, inputs)
@@ -144,7 +155,11 @@ def _elements(assembler: Assembler, node: graph.Node, inputs: list[Operand]) -> 
             return scattering.export_gather(assembler, inputs[0], inputs[1:])
         case graph.Update():
             view = View(node.inputs[1].shape, node.positions, node.indices)
-            return inputs[0] if 0 in view.shape else scattering.export_update(assembler, inputs[0], inputs[1], view)
+            return (
+                inputs[0]
+                if 0 in view.shape
+                else scattering.export_update(assembler, inputs[0], inputs[1], view)
+            )
     assert isinstance(node, graph.Scatter)
     return scattering.export_scatter(assembler, node, inputs)
 

@@ -45,11 +45,15 @@ def export_reduce(
     return [assembler.reshaped(item, shape) for item in _in_turn(assembler, stacks, 0, combiner, False)]
 
 
-def export_scan(assembler: Assembler, inputs: Sequence[Operand], axis: int, combiner: Combiner) -> list[Operand]:
+def export_scan(
+    assembler: Assembler, inputs: Sequence[Operand], axis: int, combiner: Combiner
+) -> list[Operand]:
     if _reducer(combiner) != "SUM":
         return _in_turn(assembler, inputs, axis, combiner, True)
     (terms,) = inputs
-    sums = assembler.emit("CUMSUM", [assembler.widened("CUMSUM", terms), assembler.integer(axis)], terms.extents)
+    sums = assembler.emit(
+        "CUMSUM", [assembler.widened("CUMSUM", terms), assembler.integer(axis)], terms.extents
+    )
     return [assembler.converted(sums, terms.dtype)]
 
 

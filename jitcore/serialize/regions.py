@@ -17,13 +17,20 @@ Body = Callable[[Assembler, Sequence[Operand]], list[Operand]]
 
 
 def finished(
-    assembler: Assembler, name: str, inputs: Sequence[Operand], results: Sequence[Operand], is_loop: bool = False
+    assembler: Assembler,
+    name: str,
+    inputs: Sequence[Operand],
+    results: Sequence[Operand],
+    is_loop: bool = False,
 ) -> Subgraph:
-    """Runtimes want each output computed by an operation and listed once, unless a loop just hands it on."""
+    """Runtimes want each output computed by an operation and listed once, unless a loop just hands it on.
+
+    LiteRT crashes on an output of a called subgraph that it has folded into a constant.
+    """
     unclaimed = {tensor for operation in assembler.operations for tensor in operation.outputs}
     outputs = []
     for number, tensor in enumerate(results):
-        is_ready = tensor in unclaimed or (is_loop and tensor is inputs[number])
+        is_ready = (tensor in unclaimed and not tensor.is_foldable) or (is_loop and tensor is inputs[number])
         outputs.append(tensor if is_ready else assembler.copied(tensor))
         unclaimed.discard(tensor)
     return fuse_idioms(Subgraph(name, [*inputs], assembler.operations, [*outputs]), assembler.effects)
@@ -76,7 +83,9 @@ def repeat(
     counters = [assembler.constant(0, limit.dtype), *([limit] if limit.data is None else [])]
 
     def test(inner: Assembler, carried: Sequence[Operand]) -> list[Operand]:
-        return [inner.elementwise("LESS", carried[0], carried[1] if limit.data is None else limit, dtype=bool)]
+        return [
+            inner.elementwise("LESS", carried[0], carried[1] if limit.data is None else limit, dtype=bool)
+        ]
 
     def step(inner: Assembler, carried: Sequence[Operand]) -> list[Operand]:
         inner.symbols[axis.var] = carried[0]

@@ -41,8 +41,12 @@ def export_gather(assembler: Assembler, source: Operand, indices: Sequence[Opera
             and (*source.extents[:axis], *extents[axis:stop], *source.extents[axis + 1 :]) == extents
             and all(own[place] == 1 and _counts_along(item, place) for place, item in others)
         ):
-            taken = assembler.broadcast(assembler.reshaped(chosen.compact, own[axis:stop]), extents[axis:stop])
-            return assembler.gathered(source, taken if taken.dtype == np.int64 else assembler.converted(taken, INT32), axis)
+            taken = assembler.broadcast(
+                assembler.reshaped(chosen.compact, own[axis:stop]), extents[axis:stop]
+            )
+            return assembler.gathered(
+                source, taken if taken.dtype == np.int64 else assembler.converted(taken, INT32), axis
+            )
     taken = _flat_positions(assembler, source, indices)
     return assembler.broadcast(assembler.gathered(assembler.flattened(source), taken), extents)
 
@@ -78,7 +82,10 @@ def export_scatter(assembler: Assembler, node: graph.Scatter, inputs: Sequence[O
     variables = {flat: _flat_positions(assembler, base, indices), keep: mask}
     is_masked = mask.compact.data is None or not mask.compact.data.all()
     slots = evaluate(assembler, scalar.select(keep, flat + 1, 0) if is_masked else flat + 1, variables)
-    slots, source = assembler.flattened(assembler.broadcast(slots, source.extents)), assembler.flattened(source)
+    slots, source = (
+        assembler.flattened(assembler.broadcast(slots, source.extents)),
+        assembler.flattened(source),
+    )
     if node.element is new and (node.unique or slots.known is not None):
         return _written(assembler, base, slots, source)
     if is_apply(node.element, "add") and set(node.element.operands) == {old, new}:
@@ -93,7 +100,9 @@ def export_scatter(assembler: Assembler, node: graph.Scatter, inputs: Sequence[O
     def step(inner: Assembler, carried: Sequence[Operand]) -> list[Operand]:
         inner.symbols[slot] = inner.gathered(slots, inner.integer(turn))
         operands = {old: inner.block(carried[0], [slot], [1]), new: inner.block(source, [turn], [1])}
-        return [inner.updated(carried[0], inner.broadcast(evaluate(inner, node.element, operands), [1]), [slot])]
+        return [
+            inner.updated(carried[0], inner.broadcast(evaluate(inner, node.element, operands), [1]), [slot])
+        ]
 
     (table,) = regions.repeat(assembler, index.Axis(turn, slots.extents[0]), [table], step)
     return _without_spare_slot(assembler, table, base)

@@ -76,7 +76,11 @@ def _power_of_two(x: Expr, count: Expr) -> Expr | None:
 
 def _low_bits(x: Expr, y: Expr) -> Expr | None:
     for value, mask in ((x, y), (y, x)):
-        if isinstance(mask, Const) and 0 <= mask.value < x.dtype.limits[1] and not mask.value & mask.value + 1:
+        if (
+            isinstance(mask, Const)
+            and 0 <= mask.value < x.dtype.limits[1]
+            and not mask.value & mask.value + 1
+        ):
             return _floored("mod", value, mask + 1)
     return None
 

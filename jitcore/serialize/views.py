@@ -60,7 +60,11 @@ def over_positions(assembler: Assembler, element: Index, positions: Sequence[Var
 
 
 def export_view(
-    assembler: Assembler, source: Operand, view: View, valid: Expr = TRUE, order: tuple[int, ...] | None = None
+    assembler: Assembler,
+    source: Operand,
+    view: View,
+    valid: Expr = TRUE,
+    order: tuple[int, ...] | None = None,
 ) -> Operand:
     """`order` is that of the source in NumPy's memory."""
     view = simplified(view)
@@ -94,7 +98,9 @@ def _padded(assembler: Assembler, source: Operand, view: View, valid: Expr) -> O
 def _as_reshaped(assembler: Assembler, source: Operand, view: View) -> Operand | None:
     flat = index.dot(view.indices, dense_strides(source.extents))
     steps = [0 if n == 1 else step for n, step in zip(view.shape, dense_strides(view.shape), strict=True)]
-    if index.product(view.shape) == index.product(source.extents) and flat == index.dot(view.positions, steps):
+    if index.product(view.shape) == index.product(source.extents) and flat == index.dot(
+        view.positions, steps
+    ):
         return assembler.reshaped(source, view.shape)
     return None
 
