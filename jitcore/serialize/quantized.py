@@ -1,0 +1,225 @@
+"""Runs operators on quantized tensors, through the same definitions that serve floats.
+
+By default an operator gets real operands, and its results are rounded to their grids. The rules here are for
+those that can stay in integers. They round as LiteRT's reference kernels do, since a difference of one level
+grows from layer to layer.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitcore.errors import ModelError
+from jitcore.ir.dtypes import FLOAT32
+from jitcore.ops.options import Activation, activated
+from jitcore.ops.quantization import Grid, Rounding, compact, folded, nearest, requantized, rescaled
+from jitcore.serialize.subgraph import Operation, Tensor
+from jitcore.tracing import primitives
+from jitcore.tracing.array import Array
+
+Operands = Sequence[Array | None]
+Results = tuple[Array, ...]
+
+_ACTIVATION = "fused_activation_function"
+_CLAMPS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+# These see what is stored, whatever it stands for. A called subgraph has grids of its own.
+_LITERAL = ("CAST", "BITCAST", "DENSIFY", "SHAPE", "RANK", "IF", "WHILE")
+# These only move, compare or choose among their elements.
+_SELECTING = """
+    ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EQUAL
+    EXPAND_DIMS FILL GATHER GATHER_ND GREATER GREATER_EQUAL LESS LESS_EQUAL MATRIX_SET_DIAG MAXIMUM MAX_POOL_2D
+    MINIMUM MIRROR_PAD NOT_EQUAL PACK REDUCE_MAX REDUCE_MIN RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE
+    REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE
+    UNIQUE UNPACK
+"""
+
+
+def call(operation: Operation, operands: Operands, plain: Callable[[Operands], Results]) -> Results:
+    """The results, then the next values of the state. `plain` calls the operator as it stands."""
+    name = operation.operator.builtin
+    tensors = [tensor for tensor in (*operation.inputs, *operation.outputs) if tensor is not None]
+    if name in _LITERAL or (name != "DEQUANTIZE" and not any(map(_is_quantized, tensors))):
+        return plain(operands)
+    step = _Step(operation, operands, plain)
+    rule = _RULES.get(name or "")
+    return (rule and step.activation.name in _CLAMPS and rule(step)) or _in_floats(step)
+
+
+def _is_quantized(tensor: Tensor) -> bool:
+    # Converters leave scales of zero on indices, where they mean nothing.
+    return tensor.quantization is not None and bool(tensor.quantization.scale.any())
+
+
+def _grid(tensor: Tensor | None) -> Grid | None:
+    if tensor is None or tensor.quantization is None or not _is_quantized(tensor):
+        return None
+    scale, zero_point, axis = dataclasses.astuple(tensor.quantization)
+    limits = np.iinfo(tensor.dtype)
+    if not np.all(np.isfinite(scale) & (scale > 0 if tensor.data is None else scale >= 0)):
+        raise ModelError(f"the tensor {tensor.name!r} has a scale that is not a positive number")
+    if zero_point.min() < limits.min or zero_point.max() > limits.max:
+        raise ModelError(f"the tensor {tensor.name!r} has a zero point outside {tensor.dtype}")
+    shape = (-1, *[1] * (len(tensor.shape) - axis - 1))
+    return Grid(tensor.dtype, compact(scale.reshape(shape)), compact(zero_point.reshape(shape)))
+
+
+def _is_uniform(grid: Grid) -> bool:
+    """Whether it is narrow, and the same for the whole tensor."""
+    return grid.dtype.itemsize <= 2 and np.ndim(grid.scale) == np.ndim(grid.zero_point) == 0
+
+
+class _Step:
+    """One call of an operator, with the grid of each operand and result that has one."""
+
+    def __init__(self, operation: Operation, operands: Operands, plain: Callable[[Operands], Results]) -> None:
+        self.operation, self.operands, self.plain = operation, operands, plain
+        self.name = operation.operator.builtin
+        self.activation = Activation(operation.options.get(_ACTIVATION, Activation.NONE))
+        self.sources = [*map(_grid, operation.inputs)]
+        states = [grid for position in operation.operator.state for grid in self.sources[position:][:1]]
+        self.targets = [*map(_grid, operation.outputs), *states]
+
+    def uniform(self, *positions: int) -> list[Grid]:
+        """The grids of some operands and of the only result if they are all uniform, or else nothing."""
+        grids = [*(self.sources[n] if n < len(self.sources) else None for n in positions), *self.targets[:1]]
+        found = [grid for grid in grids if grid and _is_uniform(grid)]
+        return found if len(found) == len(positions) + 1 and len(self.operation.outputs) == 1 else []
+
+    def offsets(self, position: int, dtype: type[np.signedinteger[Any]] = np.int32) -> Array:
+        grid, operand = self.sources[position], self.operands[position]
+        assert grid is not None and operand is not None
+        return folded(functools.partial(grid.offsets, dtype=dtype), operand)
+
+    def linear(self, operands: Operands) -> Any:
+        """The definition without its activation. It is not recorded as a call that a file could hold."""
+        options = self.operation.options
+        without = {_ACTIVATION: Activation.NONE} if _ACTIVATION in options else {}
+        return self.operation.operator.definition(*operands, **options | without)
+
+    def limits(self, grid: Grid) -> list[int]:
+        """The levels at which the activation clamps."""
+        reals = activated(np.array([-np.inf, np.inf], np.float32), self.activation)
+        return [*map(int, grid.levels(reals))]
+
+    def finished(self, total: Array, unit: NDArray[np.float64], grid: Grid, rounding: Rounding) -> Results:
+        return (requantized(total, unit, grid, self.limits(grid), rounding),)
+
+
+def _in_floats(step: _Step) -> Results:
+    pairs = zip(step.sources, step.operands, strict=True)
+    reals = [item if grid is None or item is None else folded(grid.reals, item) for grid, item in pairs]
+    if step.name in ("QUANTIZE", "DEQUANTIZE") and len(reals) == 1 and reals[0] is not None:
+        # Between real numbers, these do nothing.
+        is_single = reals[0].element_type is FLOAT32 or not reals[0].element_type.is_float
+        results: Results = (reals[0] if is_single else folded(lambda x: x.astype(np.float32), reals[0]),)
+    else:
+        results = step.plain(reals)
+    grids = [*step.targets, *[None] * len(results)]
+    return tuple(
+        folded(grid.levels, result) if grid and result.element_type is FLOAT32 else result
+        for result, grid in zip(results, grids, strict=False)
+    )
+
+
+def _shared_grid(step: _Step) -> Grid | None:
+    """The grid, if all the tensors that hold values are on the same uniform one."""
+    tensors = [item for item in (*step.operation.inputs, *step.operation.outputs) if item is not None]
+    grids = [grid for grid in (*step.sources, *step.targets) if grid]
+    first = grids[0]
+    if not all(map(_is_uniform, grids)) or len({dataclasses.astuple(grid) for grid in grids}) > 1:
+        return None
+    holds_reals = any(item.dtype.kind == "f" for item in tensors)
+    return None if holds_reals else first
+
+
+def _selection(step: _Step) -> Results | None:
+    if (grid := _shared_grid(step)) is None:
+        return None
+    if step.activation is Activation.NONE:
+        returned = step.linear(step.operands)
+        return returned if isinstance(returned, tuple) else (returned,)
+    return (np.clip(step.linear(step.operands), *step.limits(grid)),)
+
+
+def _interpolation(step: _Step) -> Results | None:
+    """A weighted mean of levels is the level of the weighted mean, and its halves stay exact."""
+    image = step.operands[0]
+    if (grid := _shared_grid(step)) is None or image is None:
+        return None
+    mean = nearest(step.linear([primitives.converted(image, FLOAT32), *step.operands[1:]]))
+    return (np.clip(mean, *step.limits(grid)).astype(np.int32).astype(grid.dtype),)
+
+
+def _conversion(step: _Step) -> Results | None:
+    if not (grids := step.uniform(0)):
+        return None
+    return step.finished(step.offsets(0), np.float64(grids[0].scale), grids[1], Rounding.TWICE)
+
+
+def _sum(step: _Step) -> Results | None:
+    """Both terms are first brought to one much finer scale."""
+    if not (grids := step.uniform(0, 1)):
+        return None
+    spare_bits = 20 if max(grid.dtype.itemsize for grid in grids) == 1 else 15
+    common = 2 * np.float64(max(grids[0].scale, grids[1].scale))
+    terms = [
+        rescaled(step.offsets(n) * (1 << spare_bits), np.float64(grids[n].scale) / common, Rounding.TWICE)
+        for n in (0, 1)
+    ]
+    return step.finished(step.linear(terms), common / (1 << spare_bits), grids[2], Rounding.TWICE)
+
+
+def _multiplication(step: _Step) -> Results | None:
+    grids = step.uniform(0, 1)
+    if not grids or any(grid.dtype.itemsize > 1 and grid.zero_point for grid in grids):
+        return None  # the product might not fit in 32 bits
+    unit = np.float64(grids[0].scale) * np.float64(grids[1].scale)
+    return step.finished(step.linear([step.offsets(0), step.offsets(1)]), unit, grids[2], Rounding.TWICE)
+
+
+def _contraction(step: _Step, *, data: int, weights: int, channels: int, rounding: Rounding) -> Results | None:
+    """`channels` is the axis of the weights that becomes the result's last. A bias comes after both operands."""
+    position = max(data, weights) + 1
+    grids = step.uniform(data) if len(step.operands) >= position else []
+    if not grids or (filters := step.sources[weights]) is None or filters.dtype.itemsize > 2:
+        return None
+    bias = step.operands[position] if len(step.operands) > position else None
+    tensor = step.operation.inputs[weights]
+    assert tensor is not None and tensor.quantization is not None
+    channels -= bool(step.operation.options.get("adjoint_rhs"))
+    is_per_channel = tensor.quantization.axis - channels in (0, len(tensor.shape))
+    if (np.ndim(filters.scale) and not is_per_channel) or (bias is not None and bias.dtype.kind != "i"):
+        return None
+    is_wide = max(grids[0].dtype.itemsize, filters.dtype.itemsize) > 1
+    dtype = np.int64 if is_wide else np.int32
+    operands = list(step.operands)
+    operands[data], operands[weights] = step.offsets(data, dtype), step.offsets(weights, dtype)
+    if bias is not None:
+        operands[position] = bias if bias.dtype == dtype else folded(lambda x: x.astype(dtype), bias)
+    unit = np.float64(grids[0].scale) * np.ravel(filters.scale).astype(np.float64)
+    return step.finished(step.linear(operands), unit, grids[1], Rounding.COARSE if is_wide else rounding)
+
+
+_RULES: dict[str, Callable[[_Step], Results | None]] = {
+    **dict.fromkeys(_SELECTING.split(), _selection),
+    **dict.fromkeys(["AVERAGE_POOL_2D", "RESIZE_BILINEAR"], _interpolation),
+    **dict.fromkeys(["ADD", "SUB"], _sum),
+    "MUL": _multiplication,
+    "QUANTIZE": _conversion,
+    **{
+        name: functools.partial(_contraction, data=data, weights=1, channels=channels, rounding=rounding)
+        for name, data, channels, rounding in [
+            ("CONV_2D", 0, 0, Rounding.TWICE),
+            ("DEPTHWISE_CONV_2D", 0, -1, Rounding.TWICE),
+            ("TRANSPOSE_CONV", 2, 0, Rounding.TWICE),
+            ("FULLY_CONNECTED", 0, 0, Rounding.ONCE),
+            ("BATCH_MATMUL", 0, -1, Rounding.TWICE),
+        ]
+    },
+}
