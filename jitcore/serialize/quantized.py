@@ -19,6 +19,7 @@ from jitcore.errors import ModelError
 from jitcore.ir.dtypes import FLOAT32
 from jitcore.ops.options import Activation, activated
 from jitcore.ops.quantization import Grid, Rounding, compact, folded, nearest, requantized, rescaled
+from jitcore.ops.recurrent import svdf_filter, svdf_remember
 from jitcore.serialize.subgraph import Operation, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -27,7 +28,6 @@ Operands = Sequence[Array | None]
 Results = tuple[Array, ...]
 
 _ACTIVATION = "fused_activation_function"
-_CLAMPS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 # These see what is stored, whatever it stands for. A called subgraph has grids of its own.
 _LITERAL = ("CAST", "BITCAST", "DENSIFY", "SHAPE", "RANK", "IF", "WHILE")
 # These only move, compare or choose among their elements.
@@ -48,7 +48,7 @@ def call(operation: Operation, operands: Operands, plain: Callable[[Operands], R
         return plain(operands)
     step = _Step(operation, operands, plain)
     rule = _RULES.get(name or "")
-    return (rule and step.activation.name in _CLAMPS and rule(step)) or _in_floats(step)
+    return (rule and rule(step)) or _in_floats(step)
 
 
 def _is_quantized(tensor: Tensor) -> bool:
@@ -59,7 +59,7 @@ def _is_quantized(tensor: Tensor) -> bool:
 def _grid(tensor: Tensor | None) -> Grid | None:
     if tensor is None or tensor.quantization is None or not _is_quantized(tensor):
         return None
-    scale, zero_point, axis = dataclasses.astuple(tensor.quantization)
+    scale, zero_point, axis = tensor.quantization.scale, tensor.quantization.zero_point, tensor.quantization.axis
     limits = np.iinfo(tensor.dtype)
     if not np.all(np.isfinite(scale) & (scale > 0 if tensor.data is None else scale >= 0)):
         raise ModelError(f"the tensor {tensor.name!r} has a scale that is not a positive number")
@@ -80,7 +80,7 @@ class _Step:
     def __init__(self, operation: Operation, operands: Operands, plain: Callable[[Operands], Results]) -> None:
         self.operation, self.operands, self.plain = operation, operands, plain
         self.name = operation.operator.builtin
-        self.activation = Activation(operation.options.get(_ACTIVATION, Activation.NONE))
+        self.activation = operation.options.get(_ACTIVATION, Activation.NONE)
         self.sources = [*map(_grid, operation.inputs)]
         states = [grid for position in operation.operator.state for grid in self.sources[position:][:1]]
         self.targets = [*map(_grid, operation.outputs), *states]
@@ -141,7 +141,7 @@ def _shared_grid(step: _Step) -> Grid | None:
 def _selection(step: _Step) -> Results | None:
     if (grid := _shared_grid(step)) is None:
         return None
-    if step.activation is Activation.NONE:
+    if step.activation == Activation.NONE:
         returned = step.linear(step.operands)
         return returned if isinstance(returned, tuple) else (returned,)
     return (np.clip(step.linear(step.operands), *step.limits(grid)),)
@@ -197,7 +197,8 @@ def _contraction(step: _Step, *, data: int, weights: int, channels: int, roundin
     if (np.ndim(filters.scale) and not is_per_channel) or (bias is not None and bias.dtype.kind != "i"):
         return None
     is_wide = max(grids[0].dtype.itemsize, filters.dtype.itemsize) > 1
-    dtype = np.int64 if is_wide else np.int32
+    needs_room = is_wide and not _fits_32_bits(grids[0], filters, tensor.data, channels, bias)
+    dtype = np.int64 if needs_room else np.int32
     operands = list(step.operands)
     operands[data], operands[weights] = step.offsets(data, dtype), step.offsets(weights, dtype)
     if bias is not None:
@@ -206,11 +207,37 @@ def _contraction(step: _Step, *, data: int, weights: int, channels: int, roundin
     return step.finished(step.linear(operands), unit, grids[1], Rounding.COARSE if is_wide else rounding)
 
 
+def _fits_32_bits(data: Grid, filters: Grid, weights: Any, channels: int, bias: Array | None) -> bool:
+    """Whether no input can make a sum of products overflow."""
+    shifts = np.zeros(1) if bias is None else primitives.constant_data(bias)
+    if weights is None or shifts is None:
+        return False
+    limits = np.iinfo(data.dtype)
+    reach = max(int(data.zero_point) - limits.min, limits.max - int(data.zero_point))
+    sizes = np.moveaxis(np.abs(filters.offsets(weights)), channels, 0)
+    gain = int(sizes.sum(tuple(range(1, sizes.ndim)), np.int64).max(initial=0))
+    return bool(reach * gain + np.abs(shifts.astype(np.float64)).max(initial=0) < 2**31)
+
+
+def _svdf(step: _Step) -> Results | None:
+    """Responses saturate as they enter the state. As in LiteRT, the activation is left to the result's range."""
+    grids = step.uniform(0, 1, 2, 4)
+    if not grids or any(grid.zero_point for grid in grids[1:4]):
+        return None
+    x, features, time, memory = (np.float64(grid.scale) for grid in grids[:4])
+    whole = [(np.iinfo(grid.dtype).min, np.iinfo(grid.dtype).max) for grid in grids[3:]]
+    newest = requantized(step.offsets(0) @ step.offsets(1).T, x * features, grids[3], whole[0], Rounding.TWICE)
+    state = svdf_remember(step.operands[4], newest)
+    total = svdf_filter(state.astype(np.int32), step.offsets(2), step.operands[3], step.operation.options["rank"])
+    return requantized(total, memory * time, grids[4], whole[1], Rounding.TWICE), state
+
+
 _RULES: dict[str, Callable[[_Step], Results | None]] = {
     **dict.fromkeys(_SELECTING.split(), _selection),
     **dict.fromkeys(["AVERAGE_POOL_2D", "RESIZE_BILINEAR"], _interpolation),
     **dict.fromkeys(["ADD", "SUB"], _sum),
     "MUL": _multiplication,
+    "SVDF": _svdf,
     "QUANTIZE": _conversion,
     **{
         name: functools.partial(_contraction, data=data, weights=1, channels=channels, rounding=rounding)
