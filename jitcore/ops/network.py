@@ -177,7 +177,6 @@ def _pool(
 ) -> tuple[Sweep, Sweep, tuple[Index, ...]]:
     """The sweeps down and across, and the shape of all windows together."""
     require_rank(4, image=image)
-    require_one_type(image, floating=True)
     rows, columns = (
         Sweep.of(extent, operator.index(size), padding, stride)
         for extent, size, stride in zip(image.extents[1:3], sizes, strides, strict=True)
@@ -198,6 +197,7 @@ def average_pool_2d(
     fused_activation_function: Activation = Activation.NONE,
 ) -> Any:
     """Padding does not count towards the average."""
+    require_one_type(image, floating=True)
     rows, columns, shape = _pool(image, padding, (filter_height, filter_width), (stride_h, stride_w))
     windows: Any = _padded(image, rows, columns).viewed(
         shape, lambda n, y, x, c, i, j: (n, rows.at(y, i), columns.at(x, j), c)

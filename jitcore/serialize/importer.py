@@ -17,6 +17,7 @@ from jitcore.ops.sizes import Sizes
 from jitcore.ops.subgraphs import densify
 from jitcore.serialize.reader import require_supported
 from jitcore.serialize.schema import constant_operands
+from jitcore.serialize import quantized
 from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value
@@ -119,11 +120,15 @@ def _call(operation: Operation, operands: list[Array | None]) -> tuple[Array, ..
             raise ModelError(f"its input {parameter.name!r} is missing")
     # Unrecorded, DENSIFY leaves a constant for the operators after it to see.
     call = operator.definition if operator is densify else operator
-    returned = call(*operands, **operation.options)
-    if operator is gru and [len(tensor.shape) for tensor in operation.outputs] == [2]:
-        # Files declare the last state with or without its time axis.
-        returned = returned.reshape(-1, returned.shape[2])
-    return returned if isinstance(returned, tuple) else (returned,)
+
+    def plain(arguments: Sequence[Array | None]) -> tuple[Array, ...]:
+        returned = call(*arguments, **operation.options)
+        if operator is gru and [len(tensor.shape) for tensor in operation.outputs] == [2]:
+            # Files declare the last state with or without its time axis.
+            returned = returned.reshape(-1, returned.shape[2])
+        return returned if isinstance(returned, tuple) else (returned,)
+
+    return quantized.call(operation, operands, plain)
 
 
 def _call_subgraphs(

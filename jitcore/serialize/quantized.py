@@ -28,8 +28,8 @@ Operands = Sequence[Array | None]
 Results = tuple[Array, ...]
 
 _ACTIVATION = "fused_activation_function"
-# These see what is stored, whatever it stands for. A called subgraph has grids of its own.
-_LITERAL = ("CAST", "BITCAST", "DENSIFY", "SHAPE", "RANK", "IF", "WHILE")
+# These see what is stored, whatever it stands for.
+_LITERAL = ("CAST", "BITCAST", "DENSIFY", "SHAPE", "RANK")
 # These only move, compare or choose among their elements.
 _SELECTING = """
     ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EQUAL

@@ -115,7 +115,6 @@ class _Reader:
         tensor.quantization = _quantization(tensor, parameters)
         features = {
             schema.name_of("TensorType", stored.type): stored.type not in _TYPES,
-            "quantized": tensor.quantization,
             "blockwise or custom quantized": parameters and parameters.detailsType,
             "compressed": stored.compressionType,
         }
