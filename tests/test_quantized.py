@@ -133,6 +133,15 @@ def narrow_cases(dtype):
     yield "DEQUANTIZE", [x], result("f4"), {}
 
 
+def tied_cases(dtype):
+    """A factor of one quarter puts many results, of both signs, halfway between two levels."""
+    shift = 4 * (dtype == "u1")
+    x, output = fed(dtype, (1, 9, 9, 4), 1, shift, bound=9), result(dtype, 4, 25 * shift)
+    bias = held("i8" if dtype == "i2" else "i4", [3], 1, bound=9)
+    for name, shape, options in (("CONV_2D", (3, 1, 1, 4), WINDOW), ("FULLY_CONNECTED", (3, 4), {})):
+        yield name, [x, held("u1" if shift else "i1", shape, 1, shift, bound=9), bias], output, options
+
+
 BYTES, WORDS = fed("i1", (2, 9, 10, 8), 0.05, 9), fed("i2", (40, 8), 0.0002)
 MATRICES = [fed("i1", (3, 20, 17), 0.02, 5), fed("i1", (3, 17, 17), 0.004, -9)]
 DOUBLED = [BYTES, numbers(18, 20)]
@@ -140,6 +149,7 @@ EXACT = [
     *(case for dtype in ("i1", "u1", "i2") for case in narrow_cases(dtype)),
     ("BATCH_MATMUL", MATRICES, result("i1", 0.03, 3), {"adjoint_rhs": True}),
     ("RESIZE_BILINEAR", DOUBLED, result("i1", 0.05, 9), {"half_pixel_centers": True}),
+    *(case for dtype in ("i1", "u1", "i2") for case in tied_cases(dtype)),
     ("QUANTIZE", [BYTES], result("u1", 0.05, 137), {}),
     ("QUANTIZE", [BYTES], result("i2", 0.00013), {}),
     ("QUANTIZE", [WORDS], result("i4", 0.00003), {}),
@@ -177,6 +187,21 @@ def test_matches_litert(case, levels, quick_backend, tmp_path):
     assert np.abs(got.astype("f8") - expected).max() <= levels
 
 
+def test_svdf_keeps_saturated_responses(quick_backend):
+    x, features = fed("i1", (2, 12), 0.05, -9), held("i1", (6, 12), 0.01)
+    time, bias = held("i2", (6, 3), 0.001, bound=1000), held("i4", (3,), 2e-7, bound=10**6)
+    state, y = Stored(np.zeros((2, 18), "i2"), 0.0002, role="state"), result("i1", 0.1, -128)
+    content = model_of("SVDF", [x, features, time, bias, state], y, RELU | {"rank": 2})
+    model, memory = jitcore.load(content, quick_backend), np.zeros((2, 6, 3))
+    for shift in range(5):
+        x.data = np.roll(x.data, shift)
+        newest = state.levels(x.reals @ features.reals.T) * state.scale
+        memory = np.concatenate([memory[..., 1:], newest[..., None]], 2)
+        expected = y.levels((memory * time.reals).reshape(2, 3, 6).sum(2) + bias.reals)
+        assert np.abs(model(x.data) - expected).max() <= 1
+    assert np.abs(memory).max() >= 32767 * state.scale
+
+
 def sums_of(model):
     def walk(nodes):
         for node in nodes:
@@ -191,9 +216,10 @@ def sums_of(model):
         # Samsung's: a zero point for each channel, and 16-bit weights whose sums leave 32 bits.
         (("u1", 0.02, 120), ("u1", [0.002, 0.001, 0.003], [100, 131, 150]), ("u1", 0.04, 128), "int32"),
         (("i2", 1e-4, 0), ("i2", [7e-6, 5e-6, 3e-6], [3044, -900, 0]), ("i2", 2e-4, 0), "int64"),
+        (("i2", 1e-4, 0), ("i1", [2e-3, 1e-3, 3e-3], 0), ("i2", 2e-4, 0), "int32"),
         # Factors above one, and so far from one that everything saturates or vanishes.
         (("i1", 0.5, 3), ("i1", [1e-30, 1e-3, 1e9], 0), ("i1", 0.25, -1), "int32"),
-        (("i2", 0.5, 0), ("i1", [1e-30, 1e-3, 1e9], 0), ("i2", 0.25, 0), "int64"),
+        (("i2", 0.5, 0), ("i2", [1e-30, 1e-6, 1e9], 0), ("i2", 0.25, 0), "int64"),
         # Scales along the summed axis cannot be taken out of the sum.
         (("i1", 0.02, 3), ("i1", np.linspace(0.001, 0.003, 64), 0, 1), ("i1", 0.04, 0), "float32"),
     ],
@@ -205,9 +231,11 @@ def test_products_beyond_litert(data, weights, output, total, quick_backend):
     assert sums_of(model) == [total]
 
 
-def test_dynamic_range_weights_are_widened_at_load(quick_backend):
-    x, w = Stored(floats(5, 16)), held("i1", (4, 16), [0.01, 0.02, 0.03, 0.04])
-    model = jitcore.load(model_of("FULLY_CONNECTED", [x, w], result("f4")), quick_backend)
+@pytest.mark.parametrize(("declared", "scale"), [("i1", [0.01, 0.02, 0.03, 0.04]), ("u1", 0.02)])
+def test_dynamic_range_weights_are_signed_and_widened_at_load(declared, scale, quick_backend):
+    x, w = Stored(floats(5, 16)), held("i1", (4, 16), scale)
+    stored = dataclasses.replace(w, data=w.data.view(declared))
+    model = jitcore.load(model_of("FULLY_CONNECTED", [x, stored], result("f4")), quick_backend)
     assert_same(model(x.data), x.data @ w.reals.astype("f4").T)
     (call,) = (node for node in model.graph.nodes if isinstance(node, graph.Call))
     assert isinstance(call.inputs[1].producer, graph.Constant)
@@ -235,7 +263,9 @@ def test_conversions_from_python(quick_backend):
         np.array([1, -1, 0, 3, 2**31 - 128, -(2**31), -(2**31)], "i4"),
     )
     assert_same(jitcore.jit(convert, backend=quick_backend)(x), expected)
-    assert_same(ops.dequantize(np.array([[1, 2]], "i1"), np.array([[2], [3]], "f4")), np.float32([[2, 4], [3, 6]]))
+    assert_same(
+        ops.dequantize(np.array([[1, 2]], "i1"), np.array([[2], [3]], "f4")), np.float32([[2, 4], [3, 6]])
+    )
     with pytest.raises(TypeError, match="need a scale"):
         ops.quantize(x)
     with pytest.raises(TypeError, match="must be integers"):

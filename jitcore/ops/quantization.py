@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jitcore.errors import error_like
 from jitcore.ir import scalar
-from jitcore.ir.dtypes import INT32, INT64, dtype_of
+from jitcore.ir.dtypes import FLOAT32, INT32, INT64, dtype_of
 from jitcore.ir.expr import Expr
 from jitcore.ops.options import require_one_type
 from jitcore.tracing import primitives
@@ -70,12 +70,15 @@ class Rounding(enum.Enum):
     """The ways in which LiteRT's reference kernels multiply an integer by a real number."""
 
     TWICE = enum.auto()  # after a 31-bit multiplier, halves up, and again after the shift, halves outwards
-    ONCE = enum.auto()  # a 31-bit multiplier; halves go up
-    COARSE = enum.auto()  # likewise with 15 bits, which leaves room for a total of 48
+    ONCE = enum.auto()  # a 31-bit multiplier; halves go outwards
+    COARSE = enum.auto()  # a 15-bit multiplier, which leaves room for a total of 48; halves go up
 
 
 def rescaled(
-    total: Array, factor: NDArray[np.float64], rounding: Rounding, finish: Callable[[Expr], Expr] = lambda x: x
+    total: Array,
+    factor: NDArray[np.float64],
+    rounding: Rounding,
+    finish: Callable[[Expr], Expr] = lambda x: x,
 ) -> Array:
     """`finish(total * factor)` in integers alone. A product beyond 2**30 may saturate there."""
     bits, wide = (15, INT64) if rounding is Rounding.COARSE else (31, INT32)
@@ -95,6 +98,8 @@ def rescaled(
             high = scalar.cast((product + (1 << 30)) >> 31, INT32)
             nudge = scalar.apply("maximum", (0x40000000 >> 31 - right) + (high >> 31), 0)
             return finish((high + nudge) >> right)
+        if rounding is Rounding.ONCE:
+            product = product + scalar.cast(x >> 31, INT64)
         halves = product >> scalar.cast(right + (bits - 1), INT64)
         return finish(scalar.cast((halves + 1) >> 1, wide))
 
@@ -127,33 +132,37 @@ def _clamped(x: Expr, low: Expr | int, high: Expr | int) -> Expr:
 class _Conversion(Operator):
     """A file keeps scales on its tensors, so a call that passes one is recorded as plain arithmetic."""
 
-    def record(self, definition: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    def record(
+        self, definition: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
         if all(item is None for item in arguments[1:]):
             return super().record(definition, arguments, options)
         return definition(*(None if item is None else primitives.as_array(item) for item in arguments))
 
 
 def _given_grid(dtype: np.dtype[Any], scale: Array | None, zero_point: Array | None) -> Grid:
-    if dtype.kind not in "iu" or (zero_point is not None and zero_point.dtype.kind not in "iu"):
+    if dtype.kind not in "iu" or (zero_point is not None and not zero_point.element_type.is_integer):
         raise error_like(TypeError, "quantized values and zero points must be integers")
     if scale is None:
         raise error_like(TypeError, "quantized values need a scale")
-    real_scale = primitives.converted(scale, dtype_of(np.float32))
-    return Grid(dtype, real_scale, np.int32(0) if zero_point is None else zero_point)
+    shift = 0 if zero_point is None else zero_point
+    return Grid(dtype, primitives.converted(scale, FLOAT32), primitives.elementwise(lambda x: x, shift))
 
 
 def _quantize(x: Array, scale: Array | None = None, zero_point: Array | None = None) -> Any:
     """`x / scale + zero_point`, rounded and saturated to the type of `zero_point`, or to int8 without one."""
     require_one_type(x, floating=True)
-    grid = _given_grid(np.dtype(np.int8) if zero_point is None else zero_point.dtype, scale, zero_point)
-    return grid.levels(primitives.converted(x, dtype_of(np.float32)))
+    grid = _given_grid(
+        np.dtype(np.int8) if zero_point is None else zero_point.element_type.numpy, scale, zero_point
+    )
+    return grid.levels(primitives.converted(x, FLOAT32))
 
 
 def _dequantize(x: Array, scale: Array | None = None, zero_point: Array | None = None) -> Any:
     """`scale * (x - zero_point)` in float32. Without parameters, it widens float16."""
     if x.element_type.is_float and scale is None and zero_point is None:
-        return primitives.converted(x, dtype_of(np.float32))
-    return _given_grid(x.dtype, scale, zero_point).reals(x)
+        return primitives.converted(x, FLOAT32)
+    return _given_grid(x.element_type.numpy, scale, zero_point).reals(x)
 
 
 quantize = _Conversion(_quantize, "quantize", "QUANTIZE")

@@ -30,6 +30,13 @@ Results = tuple[Array, ...]
 _ACTIVATION = "fused_activation_function"
 # These see what is stored, whatever it stands for.
 _LITERAL = ("CAST", "BITCAST", "DENSIFY", "SHAPE", "RANK")
+_HYBRID = (
+    "CONV_2D",
+    "FULLY_CONNECTED",
+    "SVDF",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    "BIDIRECTIONAL_SEQUENCE_LSTM",
+)
 # These only move, compare or choose among their elements.
 _SELECTING = """
     ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EQUAL
@@ -59,7 +66,11 @@ def _is_quantized(tensor: Tensor) -> bool:
 def _grid(tensor: Tensor | None) -> Grid | None:
     if tensor is None or tensor.quantization is None or not _is_quantized(tensor):
         return None
-    scale, zero_point, axis = tensor.quantization.scale, tensor.quantization.zero_point, tensor.quantization.axis
+    scale, zero_point, axis = (
+        tensor.quantization.scale,
+        tensor.quantization.zero_point,
+        tensor.quantization.axis,
+    )
     limits = np.iinfo(tensor.dtype)
     if not np.all(np.isfinite(scale) & (scale > 0 if tensor.data is None else scale >= 0)):
         raise ModelError(f"the tensor {tensor.name!r} has a scale that is not a positive number")
@@ -77,7 +88,9 @@ def _is_uniform(grid: Grid) -> bool:
 class _Step:
     """One call of an operator, with the grid of each operand and result that has one."""
 
-    def __init__(self, operation: Operation, operands: Operands, plain: Callable[[Operands], Results]) -> None:
+    def __init__(
+        self, operation: Operation, operands: Operands, plain: Callable[[Operands], Results]
+    ) -> None:
         self.operation, self.operands, self.plain = operation, operands, plain
         self.name = operation.operator.builtin
         self.activation = operation.options.get(_ACTIVATION, Activation.NONE)
@@ -112,8 +125,16 @@ class _Step:
 
 
 def _in_floats(step: _Step) -> Results:
+    is_hybrid = step.name in _HYBRID and step.sources[0] is None
+
+    def real(grid: Grid, operand: Array) -> Array:
+        # Early converters declared signed dynamic-range weights as uint8.
+        if is_hybrid and grid.dtype == np.uint8 and _is_uniform(grid) and not grid.zero_point:
+            return folded(lambda levels: grid.reals(levels.astype(np.int8)), operand)
+        return folded(grid.reals, operand)
+
     pairs = zip(step.sources, step.operands, strict=True)
-    reals = [item if grid is None or item is None else folded(grid.reals, item) for grid, item in pairs]
+    reals = [item if grid is None or item is None else real(grid, item) for grid, item in pairs]
     if step.name in ("QUANTIZE", "DEQUANTIZE") and len(reals) == 1 and reals[0] is not None:
         # Between real numbers, these do nothing.
         is_single = reals[0].element_type is FLOAT32 or not reals[0].element_type.is_float
@@ -183,7 +204,9 @@ def _multiplication(step: _Step) -> Results | None:
     return step.finished(step.linear([step.offsets(0), step.offsets(1)]), unit, grids[2], Rounding.TWICE)
 
 
-def _contraction(step: _Step, *, data: int, weights: int, channels: int, rounding: Rounding) -> Results | None:
+def _contraction(
+    step: _Step, *, data: int, weights: int, channels: int, rounding: Rounding
+) -> Results | None:
     """`channels` is the axis of the weights that becomes the result's last. A bias comes after both operands."""
     position = max(data, weights) + 1
     grids = step.uniform(data) if len(step.operands) >= position else []
@@ -204,7 +227,9 @@ def _contraction(step: _Step, *, data: int, weights: int, channels: int, roundin
     if bias is not None:
         operands[position] = bias if bias.dtype == dtype else folded(lambda x: x.astype(dtype), bias)
     unit = np.float64(grids[0].scale) * np.ravel(filters.scale).astype(np.float64)
-    return step.finished(step.linear(operands), unit, grids[1], Rounding.COARSE if is_wide else rounding)
+    if needs_room or (is_wide and rounding is Rounding.TWICE):
+        rounding = Rounding.COARSE
+    return step.finished(step.linear(operands), unit, grids[1], rounding)
 
 
 def _fits_32_bits(data: Grid, filters: Grid, weights: Any, channels: int, bias: Array | None) -> bool:
@@ -226,9 +251,13 @@ def _svdf(step: _Step) -> Results | None:
         return None
     x, features, time, memory = (np.float64(grid.scale) for grid in grids[:4])
     whole = [(np.iinfo(grid.dtype).min, np.iinfo(grid.dtype).max) for grid in grids[3:]]
-    newest = requantized(step.offsets(0) @ step.offsets(1).T, x * features, grids[3], whole[0], Rounding.TWICE)
+    newest = requantized(
+        step.offsets(0) @ step.offsets(1).T, x * features, grids[3], whole[0], Rounding.TWICE
+    )
     state = svdf_remember(step.operands[4], newest)
-    total = svdf_filter(state.astype(np.int32), step.offsets(2), step.operands[3], step.operation.options["rank"])
+    total = svdf_filter(
+        state.astype(np.int32), step.offsets(2), step.operands[3], step.operation.options["rank"]
+    )
     return requantized(total, memory * time, grids[4], whole[1], Rounding.TWICE), state
 
 
