@@ -228,13 +228,12 @@ def test_one_error_lists_all_that_is_unsupported(layer_file):
     def edit(model, graph):
         model.operatorCodes[1] = schema.table("OperatorCode", deprecated_builtin_code=-8)
         graph.operators[0].builtinOptions.weightsFormat = 1
-        x, weights, _, product, _ = graph.tensors
-        x.type, x.quantization = 9, schema.table("QuantizationParameters", scale=[0.5])
+        _, weights, _, product, _ = graph.tensors
         weights.compressionType, product.type = 1, 5
 
     with pytest.raises(ModelError) as caught:
         jitcore.load(edited(layer_file, edit)).explain()
-    for part in ("RUN_MODEL", "WeightsFormat 1 ", "quantized tensors: 'x'", "compressed", "STRING"):
+    for part in ("RUN_MODEL", "WeightsFormat 1 ", "compressed", "STRING"):
         assert part in str(caught.value)
 
 

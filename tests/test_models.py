@@ -62,7 +62,7 @@ def assert_matches(run, name):
             assert error <= int(tolerance[0])
         elif expected.dtype.kind != "f":
             assert error == 0
-        elif "shape" not in tolerance:  # which says that valid arithmetic may give any values
+        else:
             assert error <= float(tolerance[1]) * np.abs(expected).max(initial=1)
 
 

@@ -1,6 +1,6 @@
 """Circle's layers: convolutions, pools, dense products and activations. Images are NHWC.
 
-`quantized_bias_type` and `asymmetric_quantize_inputs` only concern quantized operands, which these refuse.
+`quantized_bias_type` and `asymmetric_quantize_inputs` change nothing: quantized operands arrive widened.
 """
 
 from __future__ import annotations

@@ -19,6 +19,8 @@ from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import Operator
 
+# One for the tensor, or one for each channel of its last axis.
+Factor = np.float64 | NDArray[np.float64]
 # Adding 0.5 itself would carry the float just below it up to 1.
 _ALMOST_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
@@ -76,7 +78,7 @@ class Rounding(enum.Enum):
 
 def rescaled(
     total: Array,
-    factor: NDArray[np.float64],
+    factor: Factor,
     rounding: Rounding,
     finish: Callable[[Expr], Expr] = lambda x: x,
 ) -> Array:
@@ -107,9 +109,7 @@ def rescaled(
     return primitives.elementwise(element, total, *parameters)
 
 
-def requantized(
-    total: Array, unit: NDArray[np.float64], grid: Grid, limits: Sequence[int], rounding: Rounding
-) -> Array:
+def requantized(total: Array, unit: Factor, grid: Grid, limits: Sequence[int], rounding: Rounding) -> Array:
     """The levels nearest to `total * unit` within `limits`, on a grid with one scale."""
     zero_point = int(grid.zero_point)
 

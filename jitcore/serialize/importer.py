@@ -15,9 +15,9 @@ from jitcore.ops.library import NumpyLibrary, display_name
 from jitcore.ops.recurrent import gru
 from jitcore.ops.sizes import Sizes
 from jitcore.ops.subgraphs import densify
+from jitcore.serialize import quantized
 from jitcore.serialize.reader import require_supported
 from jitcore.serialize.schema import constant_operands
-from jitcore.serialize import quantized
 from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value

@@ -13,12 +13,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jitcore.errors import ModelError
 from jitcore.ir.dtypes import FLOAT32
 from jitcore.ops.options import Activation, activated
-from jitcore.ops.quantization import Grid, Rounding, compact, folded, nearest, requantized, rescaled
+from jitcore.ops.quantization import Factor, Grid, Rounding, compact, folded, nearest, requantized, rescaled
 from jitcore.ops.recurrent import svdf_filter, svdf_remember
 from jitcore.serialize.subgraph import Operation, Tensor
 from jitcore.tracing import primitives
@@ -40,10 +39,10 @@ _HYBRID = (
 # These only move, compare or choose among their elements.
 _SELECTING = """
     ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EQUAL
-    EXPAND_DIMS FILL GATHER GATHER_ND GREATER GREATER_EQUAL LESS LESS_EQUAL MATRIX_SET_DIAG MAXIMUM MAX_POOL_2D
-    MINIMUM MIRROR_PAD NOT_EQUAL PACK REDUCE_MAX REDUCE_MIN RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE
-    REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE
-    UNIQUE UNPACK
+    EXPAND_DIMS FILL GATHER GATHER_ND GREATER GREATER_EQUAL LESS LESS_EQUAL MATRIX_SET_DIAG MAXIMUM
+    MAX_POOL_2D MINIMUM MIRROR_PAD NOT_EQUAL PACK REDUCE_MAX REDUCE_MIN RESHAPE RESIZE_NEAREST_NEIGHBOR
+    REVERSE_SEQUENCE REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE
+    TILE TOPK_V2 TRANSPOSE UNIQUE UNPACK
 """
 
 
@@ -115,12 +114,13 @@ class _Step:
         without = {_ACTIVATION: Activation.NONE} if _ACTIVATION in options else {}
         return self.operation.operator.definition(*operands, **options | without)
 
-    def limits(self, grid: Grid) -> list[int]:
+    def limits(self, grid: Grid) -> tuple[int, int]:
         """The levels at which the activation clamps."""
         reals = activated(np.array([-np.inf, np.inf], np.float32), self.activation)
-        return [*map(int, grid.levels(reals))]
+        low, high = grid.levels(reals)
+        return int(low), int(high)
 
-    def finished(self, total: Array, unit: NDArray[np.float64], grid: Grid, rounding: Rounding) -> Results:
+    def finished(self, total: Array, unit: Factor, grid: Grid, rounding: Rounding) -> Results:
         return (requantized(total, unit, grid, self.limits(grid), rounding),)
 
 
@@ -207,7 +207,7 @@ def _multiplication(step: _Step) -> Results | None:
 def _contraction(
     step: _Step, *, data: int, weights: int, channels: int, rounding: Rounding
 ) -> Results | None:
-    """`channels` is the axis of the weights that becomes the result's last. A bias comes after both operands."""
+    """`channels` is the axis of the weights that becomes the result's last. A bias follows both operands."""
     position = max(data, weights) + 1
     grids = step.uniform(data) if len(step.operands) >= position else []
     if not grids or (filters := step.sources[weights]) is None or filters.dtype.itemsize > 2:
@@ -245,7 +245,7 @@ def _fits_32_bits(data: Grid, filters: Grid, weights: Any, channels: int, bias: 
 
 
 def _svdf(step: _Step) -> Results | None:
-    """Responses saturate as they enter the state. As in LiteRT, the activation is left to the result's range."""
+    """Responses saturate as they enter the state. As in LiteRT, no activation is applied."""
     grids = step.uniform(0, 1, 2, 4)
     if not grids or any(grid.zero_point for grid in grids[1:4]):
         return None
