@@ -68,7 +68,7 @@ def outline(
         (own if space else scratch).append(Allocate(home))
         moves[buffer] = functools.partial(_element, home, 0 if space else copy * size)
     body = relocate(map_statements(body, lambda item: () if isinstance(item, Allocate) else (item,)), moves)
-    used = reads_of(body) | writes_of(body)
+    used = reads_of(body) - writes_of(body)
     fetched = [Assign.one(var, Load(cell, [0])) for var, cell in cells.items() if var in used]
     kernel = replace(kernel, body=(*own, *fetched, *body))
     return (*scratch, Launch(kernel, as_expr(tasks), kernel.scalars))

@@ -8,7 +8,7 @@ memory, which the host reads back only if its own control flow or sizes need it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.expr import Index, Load, Var, variables_of
@@ -126,8 +126,10 @@ def _add_cells(body: Block, program: StageProgram, produced: set[Place]) -> Part
                 result.append(map_blocks(statement, publish))
                 continue
             changed = [] if statement.axes else [var for var in cells if var in statement.writes]
+            # Part of the body, so that a team's barriers keep its loads ahead of its stores.
+            loads = tuple(Assign.one(var, Load(cells[var], [0])) for var in changed)
             stores = tuple(Store.at(cells[var], [0], var) for var in changed)
-            result.append(Stage((), statement.body + stores, label=statement.label) if stores else statement)
+            result.append(replace(statement, body=loads + statement.body + stores) if changed else statement)
             result += [Assign.one(var, Load(cells[var], [0])) for var in changed if var in on_host]
         return tuple(result)
 
