@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def densified(values: NDArray[Any], shape: tuple[int, ...], sparsity: Any) -> ND
     count, coordinates = 1, dict[int, NDArray[Any]]()
     for axis, level in zip(order, levels, strict=True):
         if level.format == schema.numbers("DimensionType")["DENSE"]:
-            if count * level.denseSize > np.prod(shape):
+            if count * level.denseSize > math.prod(shape):
                 raise ValueError("a level is larger than the whole")
             children, own = np.full(count, level.denseSize), np.tile(np.arange(level.denseSize), count)
         else:

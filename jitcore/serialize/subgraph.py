@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,7 +87,7 @@ class Subgraph:
     outputs: list[Tensor]
     unsupported: list[tuple[str, str]] = field(default_factory=list)
 
-    @property
+    @functools.cached_property
     def variables(self) -> list[Tensor]:
         """The state that it and the subgraphs it calls use. An input is no state: the caller supplies it."""
         found = [item for item in self.outputs if item.is_variable]
