@@ -289,4 +289,4 @@ def save(model: Graph | Model, path: str | os.PathLike[str], *, dtype: Any = Non
     else:
         file = writer.write(exporter.export(simplify(calls.expanded(model, narrow)), narrow))
     identifier = schema.TFLITE if Path(path).suffix.lower() == ".tflite" else schema.CIRCLE
-    files.write(path, packer.pack(file, identifier))
+    files.write(path, packer.pack(file, identifier), file.attachments())

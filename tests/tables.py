@@ -1,5 +1,7 @@
 """Model files built and read with the schemas' own bindings, so that tests do not rely on jitcore's."""
 
+import zipfile
+
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
@@ -39,7 +41,11 @@ def contents_of(path):
     for code in model.operatorCodes:
         old = vars(code).pop("deprecatedBuiltinCode")
         code.builtinCode = code.builtinCode if old in (0, 127) else old
-    return plain(model) | {"version": None}
+    attachments = {}
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            attachments = {name: archive.read(name) for name in archive.namelist()}
+    return plain(model) | {"version": None, "attachments": attachments}
 
 
 class Sketch:

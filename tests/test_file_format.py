@@ -3,6 +3,7 @@
 import importlib
 import os
 import threading
+import zipfile
 
 import numpy as np
 import pytest
@@ -55,6 +56,8 @@ def with_everything():
 def test_a_trip_through_circle_loses_nothing(limit, tmp_path, monkeypatch):
     first, between, last = tmp_path / "first.tflite", tmp_path / "between.circle", tmp_path / "last.tflite"
     first.write_bytes(bytes(with_everything()))
+    with zipfile.ZipFile(first, "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog")
     with monkeypatch.context() as patch:
         patch.setattr(packer, "INLINE_LIMIT", limit)
         jitcore.save(jitcore.load(first), between)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 import functools
+import io
 import mmap
 import struct
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -18,6 +21,9 @@ from numpy.typing import NDArray
 from jitcore.errors import ModelError
 from jitcore.serialize import schema
 
+# An archive ends with this record, which is 22 bytes long, and a comment.
+_ZIP_END, _ZIP_END_REACH = b"PK\5\6", 22 + 0xFFFF
+
 
 @dataclass(frozen=True)
 class ModelFile:
@@ -29,6 +35,20 @@ class ModelFile:
     tables: Any
     identifier: bytes = schema.CIRCLE
     foreign: tuple[str, ...] = ()
+    source: bytes | mmap.mmap = b""
+
+    def attachments(self) -> list[tuple[zipfile.ZipInfo, bytes]]:
+        """Files such as lists of labels, which TFLite's metadata tools append as a zip archive."""
+        if _ZIP_END not in self.source[-_ZIP_END_REACH:]:
+            return []
+        stream = io.BytesIO(self.source)
+        if not zipfile.is_zipfile(stream):
+            return []
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                return [(member, archive.read(member)) for member in archive.infolist()]
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, ValueError, EOFError) as error:
+            raise damaged(f"its zip archive cannot be read: {error}") from None
 
     def operator_code(self, operator: Any) -> Any:
         return entry(self.tables.operatorCodes, operator.opcodeIndex, "operator code")
@@ -94,7 +114,7 @@ def unpack(data: bytes | mmap.mmap) -> ModelFile:
             code.builtinCode = code.deprecatedBuiltinCode
         code.deprecatedBuiltinCode = min(code.builtinCode, schema.EXTENDED_CODE)
     _attach_trailing_data(tables, np.frombuffer(data, np.uint8))
-    return ModelFile(tables, identifier, tuple(dict.fromkeys(foreign)))
+    return ModelFile(tables, identifier, tuple(dict.fromkeys(foreign)), data)
 
 
 def _attach_trailing_data(tables: Any, whole: NDArray[np.uint8]) -> None:

@@ -6,7 +6,8 @@ import contextlib
 import mmap
 import os
 import uuid
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -30,7 +31,11 @@ def read(source: Source) -> tuple[str, bytes | mmap.mmap]:
     raise error_like(TypeError, f"load takes a path, bytes or a binary file, not {type(source).__name__}")
 
 
-def write(path: str | os.PathLike[str], pieces: Iterable[memoryview]) -> None:
+def write(
+    path: str | os.PathLike[str],
+    pieces: Iterable[memoryview],
+    attachments: Sequence[tuple[zipfile.ZipInfo, bytes]],
+) -> None:
     """Renames a new file over the old, which thus stays whole on failure, and for models that map it."""
     target = Path(os.path.realpath(path))
     # Beside the target, since a rename cannot cross file systems; `tempfile` would make it private.
@@ -38,6 +43,10 @@ def write(path: str | os.PathLike[str], pieces: Iterable[memoryview]) -> None:
     try:
         with draft.open("wb") as file:
             file.writelines(pieces)
+            if attachments:
+                with zipfile.ZipFile(file, "w") as archive:
+                    for member, contents in attachments:
+                        archive.writestr(member, contents)
         draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
