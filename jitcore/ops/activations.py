@@ -1,21 +1,54 @@
-"""Circle's activations that are not a plain clamp or one of NumPy's functions, and FAKE_QUANT."""
+"""Circle's activations, and FAKE_QUANT, which is used like one."""
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from jitcore.errors import error_like
+from jitcore.ir import scalar
 from jitcore.ops.options import Activation, activated, require_one_type
+from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import op
+
+
+@op(builtin="RELU")
+def relu(x: Array) -> Any:
+    return activated(x, Activation.RELU)
+
+
+@op(builtin="RELU6")
+def relu6(x: Array) -> Any:
+    return activated(x, Activation.RELU6)
+
+
+@op(builtin="RELU_N1_TO_1")
+def relu_n1_to_1(x: Array) -> Any:
+    return activated(x, Activation.RELU_N1_TO_1)
 
 
 @op(builtin="RELU_0_TO_1")
 def relu_0_to_1(x: Array) -> Any:
     return np.minimum(np.maximum(x, 0), 1)
+
+
+@op(builtin="LOGISTIC")
+def logistic(x: Array) -> Any:
+    require_one_type(x, floating=True)
+    return 1 / (1 + np.exp(-x))
+
+
+@op(builtin="GELU", options_table="GeluOptions")
+def gelu(x: Array, *, approximate: bool = False) -> Any:
+    """With `approximate`, the tanh form."""
+    require_one_type(x, floating=True)
+    if approximate:
+        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * primitives.elementwise(lambda t: scalar.apply("erfc", t), x * -math.sqrt(0.5))
 
 
 @op(builtin="ELU")
@@ -41,6 +74,15 @@ def prelu(x: Array, alpha: Array) -> Any:
     """A leaky ReLU whose slopes broadcast against `x`."""
     require_one_type(x, alpha, floating=True)
     return np.where(x >= 0, x, x * alpha)
+
+
+@op(builtin="SOFTMAX", options_table="SoftmaxOptions")
+def softmax(x: Array, *, beta: float = 1.0) -> Any:
+    """Along the last axis, of `beta * x`."""
+    require_one_type(x, floating=True)
+    shifted = x - x.max(-1, keepdims=True)
+    powers = np.exp(shifted if float(beta) == 1 else shifted * float(beta))
+    return powers / powers.sum(-1, keepdims=True)
 
 
 @op(builtin="LOG_SOFTMAX", options_table="LogSoftmaxOptions")

@@ -1,11 +1,10 @@
-"""Circle's layers: convolutions, pools, dense products and activations. Images are NHWC.
+"""Circle's layers: convolutions, pools and dense products. Images are NHWC.
 
 `quantized_bias_type` and `asymmetric_quantize_inputs` change nothing: quantized operands arrive widened.
 """
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -287,42 +286,3 @@ def batch_matmul(
 
     require_summable(left, right)
     return matrices(left, adjoint_lhs) @ matrices(right, adjoint_rhs)
-
-
-@op(builtin="SOFTMAX", options_table="SoftmaxOptions")
-def softmax(x: Array, *, beta: float = 1.0) -> Any:
-    """Along the last axis, of `beta * x`."""
-    require_one_type(x, floating=True)
-    shifted = x - x.max(-1, keepdims=True)
-    powers = np.exp(shifted if float(beta) == 1 else shifted * float(beta))
-    return powers / powers.sum(-1, keepdims=True)
-
-
-@op(builtin="RELU")
-def relu(x: Array) -> Any:
-    return activated(x, Activation.RELU)
-
-
-@op(builtin="RELU6")
-def relu6(x: Array) -> Any:
-    return activated(x, Activation.RELU6)
-
-
-@op(builtin="RELU_N1_TO_1")
-def relu_n1_to_1(x: Array) -> Any:
-    return activated(x, Activation.RELU_N1_TO_1)
-
-
-@op(builtin="LOGISTIC")
-def logistic(x: Array) -> Any:
-    require_one_type(x, floating=True)
-    return 1 / (1 + np.exp(-x))
-
-
-@op(builtin="GELU", options_table="GeluOptions")
-def gelu(x: Array, *, approximate: bool = False) -> Any:
-    """With `approximate`, the tanh form."""
-    require_one_type(x, floating=True)
-    if approximate:
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * primitives.elementwise(lambda t: scalar.apply("erfc", t), x * -math.sqrt(0.5))

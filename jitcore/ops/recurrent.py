@@ -11,7 +11,8 @@ import numpy as np
 
 from jitcore.errors import error_like
 from jitcore.ir.expr import Index
-from jitcore.ops.network import exact_quotient, finished, logistic
+from jitcore.ops.activations import logistic
+from jitcore.ops.network import exact_quotient, finished
 from jitcore.ops.normalization import standardized
 from jitcore.ops.options import Activation, Choice, activated, require_one_type, require_rank, require_shape
 from jitcore.ops.products import contract
