@@ -23,7 +23,20 @@ from jitcore.environment.options import as_environment, entered
 from jitcore.errors import ModelError, UnsupportedError, error_like
 from jitcore.explain import Explanation
 from jitcore.ir.graph import Graph
-from jitcore.serialize import calls, container, exporter, files, importer, packer, reader, schema, writer
+from jitcore.plugins import load_directory
+from jitcore.serialize import (
+    calls,
+    container,
+    exporter,
+    files,
+    importer,
+    magic,
+    packer,
+    reader,
+    schema,
+    writer,
+)
+from jitcore.serialize.custom import declared_operators
 from jitcore.serialize.subgraph import Quantization, Tensor
 from jitcore.serialize.summary import summarize
 from jitcore.tracing import primitives
@@ -68,6 +81,7 @@ class Model:
     def __init__(self, loaded: _Loaded, entry: reader.Signature) -> None:
         self._loaded, self._source, self._subgraph = loaded, loaded.source, entry.subgraph
         self._variables = entry.subgraph.variables
+        self._graph: Graph | None = None
         self._executables: dict[object, Executable] = {}
         # The latest program, if it checks its own arguments: then a call needs no Python beyond `__call__`.
         self._latest: Callable[..., Any] = _never
@@ -86,12 +100,13 @@ class Model:
             container.text(item.name): file.contents(item).tobytes() for item in file.tables.metadata or ()
         }
 
-    @functools.cached_property
+    @property
     def graph(self) -> Graph:
         """The graph for the shapes in the file. Variables are extra inputs, and their next values outputs."""
         layouts = [(tensor.shape, None) for tensor in self._subgraph.inputs + self._variables]
-        with _naming(self._source):
-            return importer.build_graph(self._subgraph, layouts)
+        with jitcore.compiler.lock, _naming(self._source):
+            self._graph = self._graph or importer.build_graph(self._subgraph, layouts)
+        return self._graph
 
     def summary(self) -> dict[str, Any]:
         """The operators, options, tensors and sizes in the file, as `jitcore inspect --json` prints them."""
@@ -263,9 +278,12 @@ def load(
             )
     name, data = files.read(source)
     compiler = Compiler(backend, as_environment(env))
+    options = compiler.options
+    plugins, _ = load_directory(options, Tag.COMPILER_PLUGIN_LIBRARY_DIR)
     with _naming(name):
-        file = container.unpack(data)
-        main, signatures = reader.read(file, custom)
+        file = magic.rewrite(container.unpack(data), options.get(Tag.MAGIC_NUMBER_CONFIGS, ()))
+        magic.verify(file, options.get(Tag.MAGIC_NUMBER_VERIFICATIONS, ()))
+        main, signatures = reader.read(file, {**declared_operators(plugins), **(custom or {})})
     # One that cannot serve is an error now, not on the first call.
     registry.requested_backend(backend, compiler.layers)
     inputs, outputs = (tuple(tensor.name for tensor in tensors) for tensors in (main.inputs, main.outputs))

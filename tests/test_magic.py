@@ -1,25 +1,19 @@
 """Magic numbers: placeholder sizes that are replaced when a model is loaded."""
 
-import collections
-
 import numpy as np
 import pytest
 
 import jitcore
 from jitcore import ModelError
-from jitcore.serialize import container, magic, packer
+from jitcore.environment import MagicNumberConfig, MagicNumberVerification, Tag
 from tests.litert import run_litert
 from tests.support import assert_same, noise
 from tests.tables import Sketch, table
 
-MagicNumberConfig = collections.namedtuple("MagicNumberConfig", "magic_number target_number signature_prefix")
-MagicNumberVerification = collections.namedtuple("V", "signature test_signature is_superset")
-
 
 def loaded(sketch, configs, verifications=()):
-    file = magic.rewrite(container.unpack(bytes(sketch)), configs)
-    magic.verify(file, verifications)
-    return jitcore.load(b"".join(packer.pack(file, b"TFL3")))
+    env = {Tag.MAGIC_NUMBER_CONFIGS: configs, Tag.MAGIC_NUMBER_VERIFICATIONS: verifications}
+    return jitcore.load(bytes(sketch), env=env)
 
 
 def add_layer(sketch, key, size, extra=False):

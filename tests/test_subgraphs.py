@@ -209,3 +209,12 @@ def test_custom_operators():
             with_custom(options, affine)(X)
     with pytest.raises(TypeError, match=r"must be a jitcore\.op"):
         with_custom(b"", np.negative)
+
+
+def test_a_plugin_serves_custom_operators(tmp_path):
+    (tmp_path / "mine.py").write_text("import jitcore\nnegate = jitcore.op(custom='Mine')(lambda x: -x)\n")
+    sketch = Sketch()
+    sketch.returns(sketch.apply("CUSTOM", [sketch.input((3,))], (3,), custom="Mine"))
+    env = {"compiler_plugin_library_dir": tmp_path}
+    assert_same(jitcore.load(bytes(sketch), env=env)(X), -X)
+    assert_same(jitcore.load(bytes(sketch), env=env, custom={"Mine": affine})(X), X)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -48,5 +49,13 @@ def written_options(options: Mapping[str, Any]) -> NDArray[np.uint8]:
     return np.frombuffer(raw, np.uint8)
 
 
+def _by_name(members: Iterable[object]) -> dict[str, Operator]:
+    return {item.custom: item for item in members if isinstance(item, Operator) and item.custom}
+
+
 def known_operators() -> dict[str, Operator]:
-    return {item.custom: item for item in family_members() if isinstance(item, Operator) and item.custom}
+    return _by_name(family_members())
+
+
+def declared_operators(modules: Iterable[ModuleType]) -> dict[str, Operator]:
+    return _by_name(member for module in modules for member in vars(module).values())

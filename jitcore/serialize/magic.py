@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jitcore.environment import MagicNumberConfig, MagicNumberVerification
 from jitcore.errors import ModelError
 from jitcore.serialize import schema
 from jitcore.serialize.container import ModelFile, copies, entry, text, vector
@@ -19,18 +20,18 @@ _SIZE_OPERANDS = {"FILL": (0,), "RESHAPE": (1,), "BROADCAST_TO": (1,), "RANGE": 
 _SIZE_TYPES = {schema.numbers("TensorType")[f"INT{8 * size}"]: np.dtype(f"<i{size}") for size in (4, 8)}
 
 
-def rewrite(file: ModelFile, configs: Sequence[Any]) -> ModelFile:
+def rewrite(file: ModelFile, configs: Sequence[MagicNumberConfig]) -> ModelFile:
     """`file` with each size of k times a magic number made k times its target."""
     numbers: dict[int, dict[int, int]] = {}
     for config in configs:
-        if config.magic_number < 2 or config.target_number < 1:
-            raise ModelError(f"a magic number must be above 1 and its target above 0, unlike in {config}")
         for number in _chosen_subgraphs(file, config.signature_prefix):
             targets = numbers.setdefault(number, {})
             if targets.setdefault(config.magic_number, config.target_number) != config.target_number:
                 raise ModelError(
                     f"the magic number {config.magic_number} has two targets in subgraph {number}"
                 )
+    if not numbers:
+        return file
     tables = copy.copy(file.tables)
     tables.buffers, tables.subgraphs = (
         list(tables.buffers or [schema.table("Buffer")]),
@@ -42,7 +43,7 @@ def rewrite(file: ModelFile, configs: Sequence[Any]) -> ModelFile:
     return rewritten
 
 
-def _chosen_subgraphs(file: ModelFile, prefix: str | None) -> set[int]:
+def _chosen_subgraphs(file: ModelFile, prefix: str) -> set[int]:
     """Those of the signatures that start with `prefix`, and all that they call."""
     if not prefix:
         return set(range(len(file.tables.subgraphs)))
@@ -112,7 +113,7 @@ def _size_operand(file: ModelFile, tensors: list[Any], number: int, targets: dic
     return len(tensors) - 1
 
 
-def verify(file: ModelFile, verifications: Sequence[Any]) -> None:
+def verify(file: ModelFile, verifications: Sequence[MagicNumberVerification]) -> None:
     """Raises unless each signature has the operators and shapes of its test signature.
 
     A superset may have other operators among them.
