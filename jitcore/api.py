@@ -131,11 +131,9 @@ class Jitted(Generic[Parameters, Result]):
 
     def _adopted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any] | None:
         items = adopt_arrays([*arguments, *keywords.values()])
-        return (
-            items
-            and (tuple(items[: len(arguments)]), dict(zip(keywords, items[len(arguments) :], strict=True)))
-            or None
-        )
+        if items is None:
+            return None
+        return tuple(items[: len(arguments)]), dict(zip(keywords, items[len(arguments) :], strict=True))
 
     def _promote(self, dispatcher: Dispatcher) -> None:
         others = (other for other in self._dispatchers if other is not dispatcher)

@@ -7,11 +7,8 @@ from dataclasses import dataclass
 
 from jitcore.backends.base import Backend, Executable, Listing
 from jitcore.ir import graph
-from jitcore.ir.buffer import Space
-from jitcore.ir.expr import Load
-from jitcore.ir.loop import Kernel, LoopProgram, Move
+from jitcore.ir.loop import LoopProgram
 from jitcore.ir.printer import Printer
-from jitcore.ir.statement import Assign, Store, all_statements
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Explanation:
             backend.name,
             f"{backend.description}: {reason}",
             tuple(kernel.name for kernel in program.kernels),
-            tuple(kernel.name for kernel in program.kernels if _only_copies(kernel)),
+            tuple(kernel.name for kernel in program.kernels if kernel.only_copies),
             tuple(
                 f"{printer.expression(slot.size)} bytes for {', '.join(b.name for b in slot.buffers)}"
                 for slot in program.workspace
@@ -67,19 +64,3 @@ class Explanation:
         return "\n".join(lines)
 
     __repr__ = __str__
-
-
-def _only_copies(kernel: Kernel) -> bool:
-    statements = list(all_statements(kernel.body))
-    stored = [item.value for item in statements if isinstance(item, Store)]
-    loaded = all(
-        isinstance(value, Load)
-        and (value.buffer.space is not Space.PRIVATE or any(isinstance(item, Move) for item in statements))
-        for value in stored
-    )
-    return (
-        bool(stored)
-        and loaded
-        and kernel.family == "pointwise"
-        and not any(isinstance(item, Assign) and any(v.buffers for v in item.values) for item in statements)
-    )

@@ -38,7 +38,8 @@ def choose_backend(
     for home in homes:
         if choice and choice[0].name != home.name:
             raise BackendError(
-                f"the {choice[0].name} backend cannot use arrays that live on {home.name}; read them back with np.asarray"
+                f"the {choice[0].name} backend cannot use arrays that live on {home.name}; "
+                "read them back with np.asarray"
             )
         choice = home, "the arguments are on its device"
     if choice is None:

@@ -202,7 +202,8 @@ def test_dispatch_directory(tmp_path, caplog):
     (tmp_path / "broken.py").write_text("raise ImportError('no vendor library')")
     (tmp_path / "mine.py").write_text(
         "import jitcore\n"
-        "jitcore.register_backend('mine', 'jitcore.backends.numba.interpreter:InterpreterBackend', priority=99)"
+        "from jitcore.backends.numba.interpreter import InterpreterBackend\n"
+        "jitcore.register_backend('mine', InterpreterBackend, priority=99)"
     )
     assert chosen(env=Environment(dispatch_library_dir=tmp_path)) == "mine"
     assert "no vendor library" in caplog.text
@@ -213,7 +214,8 @@ def test_dispatch_directory(tmp_path, caplog):
 
 def test_compiler_plugin_directory(tmp_path):
     (tmp_path / "reverse.py").write_text(
-        "import dataclasses\ndef graph_pass(graph):\n    return dataclasses.replace(graph, outputs=graph.outputs[::-1])"
+        "import dataclasses\ndef graph_pass(graph):\n"
+        "    return dataclasses.replace(graph, outputs=graph.outputs[::-1])"
     )
     x, env = noise(3), Environment(compiler_plugin_library_dir=tmp_path)
     assert_same(jitcore.jit(lambda x: (x + 1, x + 2), env=env)(x), (x + 2, x + 1))

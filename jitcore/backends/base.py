@@ -72,7 +72,7 @@ class Backend(abc.ABC):
 
 @dataclass(frozen=True)
 class Artifact:
-    """A built program, apart from its resources. `description` is JSON; `blobs` is only called to store it."""
+    """A built program, apart from its resources. `description` is JSON; `blobs` gives its binaries."""
 
     description: Any
     blobs: Callable[[], Sequence[bytes]]

@@ -106,7 +106,8 @@ class _HostWriter(PythonWriter):
 
     def layouts(self, views: Sequence[ArrayView]) -> str:
         texts = (
-            f"({self.names(v.buffer)}, {self.dtype(v.dtype.numpy)}, {self.sizes(v.shape)}, {self.sizes(v.strides)})"
+            f"({self.names(v.buffer)}, {self.dtype(v.dtype.numpy)}, "
+            f"{self.sizes(v.shape)}, {self.sizes(v.strides)})"
             for v in views
         )
         return f"[{', '.join(texts)}]"
@@ -129,9 +130,8 @@ class _HostWriter(PythonWriter):
                 self.line(f"{self.names(buffer)} = runtime.typed({memory}, {self.dtype(buffer.dtype.numpy)})")
             case Callback():
                 function = f"resources.functions[{self.program.callbacks.index(statement)}]"
-                self.line(
-                    f"runtime.call({function}, {self.layouts(statement.arguments)}, {self.layouts(statement.results)})"
-                )
+                arrays = f"{self.layouts(statement.arguments)}, {self.layouts(statement.results)}"
+                self.line(f"runtime.call({function}, {arrays})")
 
     def function(self) -> None:
         signature = self.program.signature
@@ -180,7 +180,7 @@ def host_source(program: LoopProgram) -> str:
 
 def load_host(source: str, resources: Resources) -> Callable[..., tuple[Any, ...]]:
     """A function of a `Runtime` and the program's arguments."""
-    namespace = interpreter_namespace() | {"resources": resources}
+    namespace: dict[str, Any] = interpreter_namespace() | {"resources": resources}
     exec(compile(source, "<jitcore host>", "exec"), namespace)
     host: Callable[..., tuple[Any, ...]] = namespace["host"]
     return host

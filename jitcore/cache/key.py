@@ -60,7 +60,7 @@ class _Encoder:
                 self.add(member)
         elif isinstance(item, np.ndarray):
             self.constants.append(item)
-            self.words.append(hashlib.sha256(item.reshape(-1).view(np.uint8)).hexdigest())
+            self.words.append(hashlib.sha256(item.reshape(-1).view(np.uint8).data).hexdigest())
         elif dataclasses.is_dataclass(item) and not isinstance(item, DType):
             self._record(item)
         else:

@@ -74,7 +74,7 @@ def _name(value: Any) -> str:
 
 def _member(kind: type[enum.IntEnum] | type[enum.IntFlag], value: Any) -> int:
     name = value.strip().upper() if isinstance(value, str) else None
-    if name in kind.__members__:
+    if name is not None and name in kind.__members__:
         return kind.__members__[name].value
     if (name is None or name.isdigit()) and (number := _integer(value)) in _allowed(kind):
         return number

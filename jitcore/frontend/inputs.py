@@ -26,6 +26,7 @@ from jitcore.tracing.primitives import MAX_EXTENT
 
 # A size or captured number is compiled in for its first values, and left to run time from then on.
 _SPECIALIZED_VALUES = 2
+_ASSUMED_SIZE = 256
 _SMALL = (1 << 31) - 1
 
 
@@ -209,5 +210,8 @@ def _bounded(name: str, example: int, signed: bool = False) -> Var:
         if example >= 0
         else Var(name, INDEX, -limit - (signed and limit > _SMALL), -1)
     )
-    var.facts["typical"] = example
+    # A size that keeps changing may grow, so what is scheduled for it has to suit larger ones as well.
+    var.facts["typical"] = (
+        max(example, _ASSUMED_SIZE) if name == "size" or (signed and example > 8) else example
+    )
     return var

@@ -93,6 +93,7 @@ class Kernel:
     body: Block
     group_size: int = 1
     parameters: dict[Var, Expr] = field(default_factory=dict)
+    only_copies: bool = False
     narrow: bool = False  # whether every index fits in 32 bits
 
     @functools.cached_property

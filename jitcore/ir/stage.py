@@ -14,7 +14,7 @@ from typing import Self
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
-from jitcore.ir.expr import Expr, Index, Var, as_expr, is_apply, loads_in, variables_of
+from jitcore.ir.expr import Expr, Index, Load, Var, as_expr, is_apply, loads_in, variables_of
 from jitcore.ir.index import Axis
 from jitcore.ir.statement import (
     Assign,
@@ -25,6 +25,7 @@ from jitcore.ir.statement import (
     Place,
     Signature,
     Statement,
+    Store,
     While,
     all_expressions,
     contains,
@@ -85,6 +86,12 @@ class Stage(Statement):
     @property
     def is_innermost(self) -> bool:
         return not contains(self.body, Stage, For, While)
+
+    @property
+    def only_copies(self) -> bool:
+        return bool(self.body) and all(
+            isinstance(item, Store) and isinstance(item.value, Load) for item in self.body
+        )
 
     def map(self, expression: ExprMap, block: BlockMap) -> Self:
         axes = tuple(map_axis(axis, expression) for axis in self.axes)
@@ -159,7 +166,7 @@ def as_contraction(stage: Statement) -> Contraction | None:
 
 
 def leading_reduction(stage: Stage) -> Stage | None:
-    """The reduction that the stage's body starts with, if it is the same for all points and writes nothing."""
+    """The reduction that the body starts with, if it has one extent for all points and writes nothing."""
     inner = stage.body[0] if stage.body and not stage.reduction else None
     if not isinstance(inner, Stage) or inner.reduction is None or contains(stage.body[1:], Stage):
         return None

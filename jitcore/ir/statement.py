@@ -235,7 +235,12 @@ class ArrayView:
         """How many elements lie between the lowest and the highest address, inclusive."""
         if self.buffer.space is not Space.ARGUMENT or 0 in self.shape:
             return index.product(self.shape)
-        return index.dot(map(abs, self.strides), [extent - 1 for extent in self.shape]) + 1
+        return (
+            index.dot(
+                [index.maximum(step, -step) for step in self.strides], [extent - 1 for extent in self.shape]
+            )
+            + 1
+        )
 
 
 @dataclass(frozen=True, eq=False)

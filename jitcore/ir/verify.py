@@ -116,13 +116,19 @@ def verify_stages(program: StageProgram) -> None:
 
 
 def verify_loops(program: LoopProgram) -> None:
-    """As for stages; also, memory is flat, types are machine types, and kernels leave the host's work to it."""
+    """As for stages; also, memory is flat, types are machine types, and kernels do no host's work."""
     entry = _entry(program.signature) | {buffer for slot in program.workspace for buffer in slot.buffers}
     known = variables_of(slot.size for slot in program.workspace) <= program.signature.variables
     _require(known, "the size of the workspace is not known on entry")
     _verify_block(program.body, entry, (Stage, Attempt, Barrier), flat=True)
     for kernel in program.kernels:
-        passed = {kernel.task, kernel.worker, *kernel.parameters, *kernel.scalars, *kernel.buffers}
+        passed: set[Place] = {
+            kernel.task,
+            kernel.worker,
+            *kernel.parameters,
+            *kernel.scalars,
+            *kernel.buffers,
+        }
         _verify_block(kernel.body, passed, (Stage, Launch, Callback), flat=True)
 
 

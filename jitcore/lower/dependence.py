@@ -76,7 +76,8 @@ def _pins(position: Var, left: Expr, right: Expr, varying: frozenset[Place]) -> 
     # The rests must stay less than one step apart, as `j` does in `i * n + j`.
     (other,) = renamed([scalar.cast(parts[1][1], INDEX)], varying)
     gap = parts[0][1] - other
-    return index.proves(gap < abs(slope)) and index.proves(-gap < abs(slope))
+    step = index.maximum(slope, -slope)
+    return index.proves(gap < step) and index.proves(-gap < step)
 
 
 def independent(

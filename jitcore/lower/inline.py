@@ -81,7 +81,7 @@ class _Plan:
         self.dropped: set[Statement] = set()
         self.copied_for: collections.Counter[_Site] = collections.Counter()
         pinned |= {buffer for site in self.sites for buffer in site.statement.sources}
-        producers = {store: item for item in all_statements(body) if (store := _as_producer(item))}
+        producers = {found: item for item in all_statements(body) if (found := _as_producer(item))}
         for site in reversed(self.sites):
             store = site.statement
             if isinstance(store, Store) and store in producers and store.buffer not in pinned:
@@ -173,8 +173,8 @@ class _Plan:
     def _chain_cost(self, value: Expr, budget: int) -> int:
         total = scalar.cost([value])
         for load in loads_in([value]):
-            (writer, *others) = self.writers[load.buffer] or [None]
-            source = writer.statement if writer and not others else None
+            writers = self.writers[load.buffer]
+            source = writers[0].statement if len(writers) == 1 else None
             if total <= budget and isinstance(source, Store) and source.buffer.space is Space.TEMPORARY:
                 total += self._chain_cost(source.value, budget - total) - 1
         return total

@@ -114,7 +114,7 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
         aligned = second.reindexed(
             first.axes[:count] + second.axes[count:], first.positions[:count] + second.positions[count:]
         )
-        accesses = itertools.product(*({*dependence.accesses([item])} for item in (first, aligned)))
+        accesses = itertools.product({*dependence.accesses([first])}, {*dependence.accesses([aligned])})
         if dependence.independent(first.positions[:count], accesses, first.writes | aligned.writes):
             return _join(first, aligned, count, complete)
     return None

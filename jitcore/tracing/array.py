@@ -46,7 +46,7 @@ def _binary(name: str) -> tuple[Callable[..., Any], ...]:
 class Array:
     """A view of a `Storage`, or a scalar. What its operators and methods mean is up to the library."""
 
-    __slots__ = ("kind", "storage", "index_map", "writeable")
+    __slots__ = ("index_map", "kind", "storage", "writeable")
 
     def __init__(self, storage: Storage, view: View | None = None, kind: Kind = Kind.ARRAY) -> None:
         self.storage, self.kind = storage, kind
@@ -158,11 +158,9 @@ class Array:
             )
         if not (self.writeable and self.storage.writeable):
             raise error_like(ValueError, "assignment destination is read-only")
-        if any(
-            step == 0 and extent not in (0, 1) for step, extent in zip(self.steps, self.extents, strict=True)
-        ):
-            if 0 not in self.extents:
-                raise UnsupportedError("the elements of the array being written overlap one another")
+        layout = zip(self.steps, self.extents, strict=True)
+        if 0 not in self.extents and any(step == 0 and extent != 1 for step, extent in layout):
+            raise UnsupportedError("the elements of the array being written overlap one another")
 
     def assign(self, source: Array) -> None:
         """Overwrites the elements with those of `source`, which has the same shape and type."""
@@ -297,7 +295,7 @@ class Array:
         return complex(self.concrete())
 
     __array__ = functools.partialmethod(_refuse, "a NumPy array")
-    __str__ = __format__ = functools.partialmethod(_refuse, "text")  # type: ignore[assignment]
+    __str__ = __format__ = functools.partialmethod(_refuse, "text")
 
     def __hash__(self) -> int:
         if self.kind is Kind.ARRAY:

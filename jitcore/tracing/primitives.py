@@ -115,9 +115,9 @@ def as_index(item: Any) -> Index:
         return int(item.__index__())
     if item.ndim or item.element_type.kind not in "biu":
         return item.__index__()  # raises the TypeError
-    if (known := item.known) is not None and item.element_type is not UINT64:
-        if not is_apply(position := scalar.cast(known, INDEX), "cast"):
-            return index.plain(position)
+    known = None if item.element_type is UINT64 else item.known
+    if known is not None and not is_apply(position := scalar.cast(known, INDEX), "cast"):
+        return index.plain(position)
     if item.element_type is UINT64:
         item = elementwise(lambda x: scalar.cast(scalar.apply("minimum", x, INT64.limits[1]), INT64), item)
     if item.kind is Kind.ARRAY:
@@ -163,9 +163,9 @@ def _check(
     if known is TRUE:
         return False
     reported = details[len(outputs) :]
-    if known is FALSE and all(isinstance(item, int | Const) for item in reported):
-        if not isinstance(condition, Array) or not condition.extents:
-            raise error_like(failure.builtin, failure.message.format(*map(as_index, reported)))
+    is_scalar = not isinstance(condition, Array) or not condition.extents
+    if known is FALSE and is_scalar and all(isinstance(item, int | Const) for item in reported):
+        raise error_like(failure.builtin, failure.message.format(*map(as_index, reported)))
     emit_check(as_array(condition), failure, [as_array(item) for item in details], outputs)
     return True
 
@@ -214,16 +214,16 @@ def broadcast(array: Array, shape: Sequence[Index]) -> Array:
     skipped = len(shape) - array.ndim
     # A size that is only known at run time may turn out to be one, and then the axis stands still.
     moves = [
-        scalar.select(scalar.equal(extent, full), 1, 0)
+        0 if extent == 1 else scalar.select(scalar.equal(extent, full), 1, 0)
         for extent, full in zip(array.extents, shape[skipped:], strict=True)
     ]
-    moves = [0 if extent == 1 else move for extent, move in zip(array.extents, moves, strict=True)]
     return array.viewed(shape, lambda *at: [i * move for i, move in zip(at[skipped:], moves, strict=True)])
 
 
 def fitted(array: Array, shape: Sequence[Index]) -> Array:
     """`array` broadcast to `shape` as the right side of an assignment is, or NumPy's error."""
-    text = f"could not broadcast input array from shape {shape_text(array.extents)} into shape {shape_text(shape)}"
+    shapes = shape_text(array.extents), shape_text(shape)
+    text = "could not broadcast input array from shape {} into shape {}".format(*shapes)
     extra = max(array.ndim - len(shape), 0)
     for extent, full in zip(array.extents[::-1], [*shape[::-1], *[1] * extra], strict=False):
         check(scalar.equal(extent, full) | scalar.equal(extent, 1), ValueError, text)

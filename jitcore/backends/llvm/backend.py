@@ -142,9 +142,9 @@ class LlvmBackend(CachingBackend):
 
     def load(self, artifact: Artifact, resources: Resources) -> Executable:
         linker, (program, *pools) = _linker(), artifact.blobs()
-        imports = linker.symbols | {
-            "jitcore_launch": linker.launcher(self.target.threads, pool) for pool in pools
-        }
+        imports = dict(linker.symbols)
+        if pools:
+            imports["jitcore_launch"] = linker.launcher(self.target.threads, *pools)
         code = linker.link(program, imports, ["entry"])
         method = _MethodDefinition(b"jitcore_program", code["entry"], _METH_FASTCALL, None)
         new_function = _python_function(

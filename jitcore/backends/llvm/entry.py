@@ -294,7 +294,8 @@ class EntryWriter(FunctionWriter):
 
     def _call_python(self, function: str, numbers: Sequence[str]) -> str:
         self.declarations["format"] = (
-            '@format = internal constant [5 x i8] c"LLLL\\00"\ndeclare ptr @PyObject_CallFunction(ptr, ptr, ...)'
+            '@format = internal constant [5 x i8] c"LLLL\\00"\n'
+            "declare ptr @PyObject_CallFunction(ptr, ptr, ...)"
         )
         arguments = ", ".join(f"i64 {number}" for number in [*numbers, "0", "0", "0"][:4])
         return self.emit(

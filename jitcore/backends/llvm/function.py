@@ -118,7 +118,8 @@ class FunctionWriter(MemoryWriter):
         self.do(f"br i1 {test()}, label %{body}, label %{done}")
         after = self.label, self.values
         self.lines[slot:slot] = [
-            f"  {name} = phi {_type_of_place(place)} [{before[1][place]}, %{before[0]}], [{after[1][place]}, %{after[0]}]"
+            f"  {name} = phi {_type_of_place(place)} "
+            f"[{before[1][place]}, %{before[0]}], [{after[1][place]}, %{after[0]}]"
             for place, name in names.items()
         ]
         self.start(done)

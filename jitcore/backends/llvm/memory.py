@@ -60,9 +60,8 @@ class MemoryWriter(ValueWriter):
             pointer = self.address(buffer, first)
             if count is None:
                 pointer = self.emit(f"select i1 {self.value(guard)}, ptr {pointer}, ptr @zeros")
-            return self.emit(
-                f"load {element if lanes == 1 else f'<{length} x {element}>'}, ptr {pointer}, align {dtype.size}"
-            )
+            loaded = element if lanes == 1 else f"<{length} x {element}>"
+            return self.emit(f"load {loaded}, ptr {pointer}, align {dtype.size}")
 
         def masked(intrinsic: str, pointer: tuple[str, str]) -> str:
             mask = type_of(BOOL, lanes), self.value(guard, lanes)
@@ -188,9 +187,8 @@ class MemoryWriter(ValueWriter):
                     self.shuffle(value, element, lanes, range(count)[::stride]),
                     f"<{count} x {element}>",
                 )
-            self.do(
-                f"store {kind} {value}, ptr {self.address(buffer, start + min(stride, 0) * (count - 1))}, align {dtype.size}"
-            )
+            pointer = self.address(buffer, start + min(stride, 0) * (count - 1))
+            self.do(f"store {kind} {value}, ptr {pointer}, align {dtype.size}")
             return ""
         for lane in range(count):
             part = self.emit(f"extractelement {kind} {value}, i32 {lane}")

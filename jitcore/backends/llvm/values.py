@@ -135,15 +135,11 @@ class ValueWriter:
         if not value.startswith("%"):
             return f"splat ({element} {value})"
         first = self.emit(f"insertelement <{lanes} x {element}> poison, {element} {value}, i32 0")
-        return self.emit(
-            f"shufflevector <{lanes} x {element}> {first}, <{lanes} x {element}> poison, <{lanes} x i32> zeroinitializer"
-        )
+        return self.shuffle(first, element, lanes, [0] * lanes)
 
     def shuffle(self, vector: str, element: str, lanes: int, selection: Sequence[int]) -> str:
-        kind = f"<{lanes} x {element}>"
-        return self.emit(
-            f"shufflevector {kind} {vector}, {kind} zeroinitializer, <{len(selection)} x i32> {lane_numbers(selection)}"
-        )
+        kind, chosen = f"<{lanes} x {element}>", f"<{len(selection)} x i32> {lane_numbers(selection)}"
+        return self.emit(f"shufflevector {kind} {vector}, {kind} zeroinitializer, {chosen}")
 
     def value(self, expr: Index, lanes: int = 1) -> str:
         """`expr` with at least `lanes` lanes."""
@@ -160,7 +156,7 @@ class ValueWriter:
         return self._known[key]
 
     def _prepare(self, root: Expr) -> None:
-        """Evaluates the deep parts of `root` from the bottom up, but not those that are only rarely needed."""
+        """Evaluates the deep parts of `root` from the bottom up, except what is rarely needed."""
         lazy: set[Expr] = set()
 
         def enter(node: Expr) -> bool:
@@ -228,9 +224,8 @@ class ValueWriter:
         slope, reach = parts[0], abs(parts[0]) * node.lanes + 1
         clamped = self.emit(f"trunc i64 {self.value(index.clamp(parts[1], -reach, reach))} to i32")
         numbers = lane_numbers([-slope * lane for lane in range(node.lanes)])
-        return self.emit(
-            f"{_INSTRUCTIONS[node.operation][1]} <{node.lanes} x i32> {numbers}, {self.splat(clamped, 'i32', node.lanes)}"
-        )
+        limits = self.splat(clamped, "i32", node.lanes)
+        return self.emit(f"{_INSTRUCTIONS[node.operation][1]} <{node.lanes} x i32> {numbers}, {limits}")
 
     def _apply(self, node: Apply) -> str:
         operation, lanes, first, last = node.operation, node.lanes, node.operands[0], node.operands[-1]

@@ -60,7 +60,7 @@ def _load_kernel(name: str, pointers: int, scalars: list[str], code: bytes) -> C
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), new_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    types = [
+    types: list[Any] = [
         *[ctypes.c_int64] * 2,
         *[ctypes.c_void_p] * (1 + pointers),
         *map(np.ctypeslib.as_ctypes_type, scalars),

@@ -83,6 +83,10 @@ class _Memory:
         return element[0]
 
 
+def _as_scalar(item: Any) -> Any:
+    return int(item) if type(item) is np.bool_ else item
+
+
 class Call(Runtime):
     """Results stay on the device if any argument is there."""
 
@@ -121,7 +125,7 @@ class Call(Runtime):
         if tasks <= 0:
             return
         native, group_size, may_fail = self.compiled.kernels[number]
-        values = [item.buffer if type(item) is _Memory else item for item in arguments]
+        values = [item.buffer if type(item) is _Memory else _as_scalar(item) for item in arguments]
         if self._status is not None:
             self._launches += 1
             self._unchecked |= may_fail
@@ -159,5 +163,5 @@ class Call(Runtime):
                 steps = tuple(stride // array.itemsize for stride in array.strides)
                 array[...] = download(self.backend, (buffer, array.dtype, array.shape, steps))
         if self.on_device:
-            return tuple(OpenCLArray(self.backend, memory.buffer, *layout) for memory, *layout in results)
+            return tuple(OpenCLArray(self.backend, layout[0].buffer, *layout[1:]) for layout in results)
         return tuple(map(self.fetch, results))

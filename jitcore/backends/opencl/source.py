@@ -35,6 +35,7 @@ _PREAMBLE = """\
 #endif
 #define JOIN_NOW(a, b) a##b
 #define JOIN(a, b) JOIN_NOW(a, b)
+#define UNSIGNED_INDEX JOIN(u, INDEX_TYPE)
 """
 # Where the status buffer holds the number of the launch that failed.
 FAILED_LAUNCH = 1 + FAILURE_DETAILS
@@ -128,7 +129,8 @@ class _KernelWriter(SourceWriter):
                 first, last = (
                     self._once(item, text) for item, text in zip(node.operands, operands, strict=True)
                 )
-                return f"({first} {'<' if operation == 'minimum' else '>'} {last} || isnan({first}) ? {first} : {last})"
+                beats = "<" if operation == "minimum" else ">"
+                return f"({first} {beats} {last} || isnan({first}) ? {first} : {last})"
             case "minimum" | "maximum":
                 return f"{operation[:3]}(({kind}){first}, ({kind}){last})"
             case "floordiv" | "mod":
@@ -145,7 +147,8 @@ class _KernelWriter(SourceWriter):
             wide = "ulong" if dtype.size == 8 else "uint"
             if operation in ("add", "subtract", "multiply", "negate", "shift_left"):
                 first, last = f"({wide}){first}", f"({wide}){last}"
-            return f"(({kind})({f'-{first}' if operation == 'negate' else f'{first} {_INFIX[operation]} {last}'}))"
+            text = f"-{first}" if operation == "negate" else f"{first} {_INFIX[operation]} {last}"
+            return f"(({kind})({text}))"
         if operation in _INFIX:
             return f"({first} {_INFIX[operation]} {last})"
         return f"{'fma' if operation == 'multiply_add' else operation}({', '.join(map(bare, operands))})"
@@ -157,8 +160,8 @@ class _KernelWriter(SourceWriter):
         if index.interval(node.operands[1])[0] < 1:
             divisor = f"max((INDEX_TYPE){divisor}, (INDEX_TYPE)1)"
         if index.nonnegative(node.operands[0]):
-            unsigned = "(JOIN(u, INDEX_TYPE))"
-            return f"((INDEX_TYPE)({unsigned}{value} {'/' if node.operation == 'floordiv' else '%'} {unsigned}{divisor}))"
+            unsigned, sign = "(UNSIGNED_INDEX)", "/" if node.operation == "floordiv" else "%"
+            return f"((INDEX_TYPE)({unsigned}{value} {sign} {unsigned}{divisor}))"
         value = self._once(node.operands[0], value)
         quotient = f"({value} < 0 ? ~(~{value} / {divisor}) : {value} / {divisor})"
         return quotient if node.operation == "floordiv" else f"({value} - {quotient} * {divisor})"
@@ -243,11 +246,10 @@ class _KernelWriter(SourceWriter):
     def _check(self, check: Check, values: list[str]) -> None:
         number = self.program.failures.index(check.failure) + 1
         details = "".join(f" status[{position}] = {text};" for position, text in enumerate(values[1:], 1))
+        details += f" status[{FAILED_LAUNCH}] = launch;"
         self.line(f"if (!({values[0]})) {{")
         with self.indented():
-            self.line(
-                f"if (!atomic_cmpxchg((__global int *)status, 0, {number})) {{{details} status[{FAILED_LAUNCH}] = launch; }}"
-            )
+            self.line(f"if (!atomic_cmpxchg((__global int *)status, 0, {number})) {{{details} }}")
             self.line("return;" if self._escape is None else f"failed = 1; goto {self._escape};")
         self.line("}")
 
@@ -275,7 +277,7 @@ class _KernelWriter(SourceWriter):
             for buffer in kernel.buffers
         ]
         parameters += [
-            f"const {'INDEX_TYPE' if var.dtype is INDEX else self.type(var.dtype, stored=True)} {self.names(var)}"
+            f"const {self.type(var.dtype, stored=var.dtype is not INDEX)} {self.names(var)}"
             for var in kernel.scalars
         ]
         parameters += ["__global volatile long *status", "const long launch"] * reports_failures(self.program)
@@ -295,9 +297,8 @@ class _KernelWriter(SourceWriter):
 
     def _declarations(self) -> None:
         kernel, statements = self.kernel, list(all_statements(self.kernel.body))
-        self.line(
-            f"const INDEX_TYPE {self.names(kernel.task)} = get_group_id(0), {self.names(kernel.worker)} = get_local_id(0);"
-        )
+        self.line(f"const INDEX_TYPE {self.names(kernel.task)} = get_group_id(0);")
+        self.line(f"const INDEX_TYPE {self.names(kernel.worker)} = get_local_id(0);")
         for buffer in dict.fromkeys(item.buffer for item in statements if isinstance(item, Allocate)):
             space = "__local " if buffer.space is Space.GROUP else ""
             size = self.spell_constant(as_expr(buffer.size))

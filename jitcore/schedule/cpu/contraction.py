@@ -60,7 +60,7 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
     per_block = max(min(per_block, index.interval(panels)[1]), 1)
     block = Axis.over(index.ceil_divide(panels, per_block), "block")
     tiles = index.ceil_divide(_size(product.rows), shape.height)
-    chunks = -(-pieces // max(index.typical(block.extent), 1))
+    chunks: Index = -(-pieces // max(index.typical(block.extent), 1))
     chunks = (
         index.plain(index.maximum(chunks, index.ceil_divide(tiles, _TILES_PER_CHUNK)))
         if runs != 1

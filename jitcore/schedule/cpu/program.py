@@ -148,7 +148,9 @@ class _Scheduler:
         if stage.reduction:
             return body  # a small one, whose results the host goes on with
         worker = Var("worker", lower=0, upper=self.target.threads - 1)
-        kernel = Kernel(f"{family} {stage.label}", family, piece.var, worker, body)
+        kernel = Kernel(
+            f"{family} {stage.label}", family, piece.var, worker, body, only_copies=stage.only_copies
+        )
         copies, copy = (1, 0) if tasks == 1 else (self.target.threads, worker)
         return outline(
             kernel,

@@ -101,6 +101,7 @@ class Frame:
             self._name_strides(body),
             self.size,
             self.parameters,
+            self.stage.only_copies,
             narrow,
         )
         if shared:
