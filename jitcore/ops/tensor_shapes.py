@@ -155,9 +155,7 @@ def concatenation(
     *pieces: Array, axis: int = 0, fused_activation_function: Activation = Activation.NONE
 ) -> Any:
     require_one_type(*pieces)
-    # Scalars are joined into a vector.
-    joined = joining.concatenate([shapes.with_rank(piece, 1) for piece in pieces], axis)
-    return activated(joined, fused_activation_function)
+    return activated(joining.concatenate(pieces, axis), fused_activation_function)
 
 
 @op(builtin="PACK", options_table="PackOptions")

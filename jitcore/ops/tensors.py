@@ -10,8 +10,9 @@ import numpy as np
 from jitcore.errors import error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, INT64, dtype_of, same_size
+from jitcore.ir.expr import Expr
 from jitcore.ops import arithmetic, shapes
-from jitcore.ops.folds import neutral, running_fold
+from jitcore.ops.folds import neutral, running_fold, widened
 from jitcore.ops.joining import same_shapes
 from jitcore.ops.options import (
     Activation,
@@ -156,8 +157,20 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 def cast(
     x: Array, *, in_data_type: TensorType = TensorType.FLOAT32, out_data_type: TensorType = TensorType.FLOAT32
 ) -> Array:
-    """`in_data_type` only repeats the type of `x` in files, and may be left out."""
-    return primitives.converted(x, dtype_of(TensorType(out_data_type).dtype))
+    """`in_data_type` only repeats the type of `x` in files, and may be left out.
+
+    As in LiteRT, floats saturate at the limits of an integer type, and NaN becomes the highest value.
+    """
+    target = dtype_of(TensorType(out_data_type).dtype)
+    if not (x.element_type.is_float and target.is_integer):
+        return primitives.converted(x, target)
+    low, high = target.limits
+
+    def saturated(number: Expr) -> Expr:
+        raised = scalar.apply("maximum", number, float(low))
+        return scalar.select(number < float(high + 1), scalar.cast(raised, target), high)
+
+    return primitives.elementwise(saturated, widened(x))
 
 
 @op(builtin="BITCAST", options_table="BitcastOptions")
@@ -183,8 +196,8 @@ def bitcast(x: Array, *, out_data_type: TensorType = TensorType.FLOAT32) -> Arra
 
 def _reducer(builtin: str, function: Callable[..., Any]) -> Operator:
     def definition(x: Array, axes: Integers, *, keep_dims: bool = False) -> Array:
-        """An axis may be listed more than once. The result has the type of `x`."""
-        distinct = sorted({shapes.normalize_axis(axis, x.ndim) for axis in integers(axes, "axes")})
+        """An axis may be listed more than once, and a scalar ignores them all. The result has the type of `x`."""
+        distinct = sorted({shapes.normalize_axis(axis, x.ndim) for axis in integers(axes, "axes") if x.ndim})
         return primitives.converted(function(x, tuple(distinct), keepdims=bool(keep_dims)), x.element_type)
 
     return Operator(definition, builtin.lower(), builtin, "ReducerOptions")

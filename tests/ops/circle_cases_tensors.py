@@ -21,7 +21,7 @@ def fused(activation):
 
 
 def unary():
-    for name in ("ABS", "NEG", "SQUARE", "EXP", "SIN", "COS", "FLOOR", "CEIL", "SIGN", "ZEROS_LIKE"):
+    for name in ("ABS", "NEG", "SQUARE", "EXP", "SIN", "COS", "TANH", "FLOOR", "CEIL", "SIGN", "ZEROS_LIKE"):
         yield Case(name, [CUBE * 3])
         yield Case(name, [COUNTS[0] if name in ("ABS", "NEG", "SIGN", "ZEROS_LIKE") else LINE])
     for name in ("LOG", "SQRT", "RSQRT"):
@@ -32,6 +32,9 @@ def unary():
     for x, name in ((CUBE * 9, "INT32"), (COUNTS[0], "BOOL"), (COUNTS * 50, "UINT8"), (LINE > 0, "FLOAT32")):
         types = {"in_data_type": TensorType(x.dtype), "out_data_type": TensorType[name]}
         yield Case("CAST", [x], types)
+    beyond = fed([np.nan, np.inf, -np.inf, 2**31, -3e9, 300.7, 255.5, -1.5], "f4")
+    for name in ("INT32", "INT64", "UINT8"):
+        yield Case("CAST", [beyond], {"out_data_type": TensorType[name]})
     for x, name in ((LINE, "INT32"), (COUNTS * 999, "UINT8"), (COUNTS[:, :, :2].astype("i2"), "UINT32")):
         yield Case("BITCAST", [x], {"out_data_type": TensorType[name]})
 
@@ -67,7 +70,7 @@ def reductions():
     for name in ("SUM", "MEAN", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"):
         yield Case(name, [IMAGE, [1, -2, 2]], {"keep_dims": True})
         yield Case(name, [COUNTS, -1])
-    yield Case("SUM", [MATRIX, []])
+    yield from (Case("SUM", pair) for pair in ([MATRIX, []], [LINE[0], 0]))
     yield Case("REDUCE_MAX", [COUNTS[:, :0], [1]])
     for name, truths in (("REDUCE_ANY", CUBE > 1.5), ("REDUCE_ALL", CUBE > -1.5)):
         yield Case(name, [truths, [1]], {"keep_dims": True})

@@ -1,7 +1,6 @@
 """One-operator models. They are made and inspected with `circle-schema` alone, never with our own reader.
 
-Each `circle_cases_*.py` beside this file has a list `CASES`, and may have a dict `COVERED_ELSEWHERE` from
-operators to the tests, such as "tests/test_circle.py::test_loops", that stand in for a case.
+Each `circle_cases_*.py` beside this file has a list `CASES`, which `test_circle_operators` runs.
 """
 
 import csv
