@@ -81,11 +81,9 @@ def range_(start: Array, limit: Array, delta: Array) -> Any:
         count = np.ceil((last - first) / step)
     else:
         # Unsigned, since the distance may not fit in an int64.
-        low, high, stride = (
-            primitives.converted(item, UINT64)
-            for item in (np.minimum(first, last), np.maximum(first, last), step)
-        )
-        whole, rest = divmod(high - low, primitives.elementwise(scalar.select, step < 0, -stride, stride))
+        origin, goal, stride = (primitives.converted(item, UINT64) for item in (first, last, step))
+        sign = primitives.converted(primitives.as_array(np.sign(step)), UINT64)
+        whole, rest = divmod((goal - origin) * sign, stride * sign)
         count = whole + (rest > 0)
     primitives.check(count <= primitives.MAX_EXTENT, ValueError, "the result would be too big")
     length = index.plain(index.maximum(entry(primitives.converted(count, INT64), "length"), 0))

@@ -196,7 +196,7 @@ def bitcast(x: Array, *, out_data_type: TensorType = TensorType.FLOAT32) -> Arra
 
 def _reducer(builtin: str, function: Callable[..., Any]) -> Operator:
     def definition(x: Array, axes: Integers, *, keep_dims: bool = False) -> Array:
-        """An axis may be listed more than once, and a scalar ignores them all. The result has the type of `x`."""
+        """Axes may repeat, and a scalar ignores them. The result has the type of `x`."""
         distinct = sorted({shapes.normalize_axis(axis, x.ndim) for axis in integers(axes, "axes") if x.ndim})
         return primitives.converted(function(x, tuple(distinct), keepdims=bool(keep_dims)), x.element_type)
 
