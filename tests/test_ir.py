@@ -113,3 +113,7 @@ def test_a_layer_imports_only_from_those_below():
 def test_importing_loads_no_backend():
     code = "import sys, jitcore; print(*{'pyopencl', 'numba', 'llvmlite', 'flatbuffers'} & set(sys.modules))"
     assert not subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
+def test_a_constant_result_is_an_output_of_the_graph():
+    assert len(jitcore.jit(lambda x: (0, x + 1)).trace(noise(3)).outputs) == 2

@@ -18,9 +18,8 @@ from jitcore.frontend.inputs import History, Inputs
 from jitcore.frontend.objects import Outside, World
 from jitcore.frontend.outputs import Outputs, arrays_in
 from jitcore.ir.graph import Graph
-from jitcore.tracing import primitives
 from jitcore.tracing.builder import Builder, current
-from jitcore.tracing.merging import is_number, write_back
+from jitcore.tracing.merging import write_back
 from jitcore.tracing.regions import has_effects
 
 
@@ -122,7 +121,7 @@ class Tracer:
             if builder.is_outdated(item.storage):
                 write_back(item.storage)
         if self.standalone:
-            arrays = [primitives.as_array(returned)] if is_number(returned) else arrays_in(returned)
+            arrays = arrays_in(returned, numbers=True)
             values, result = [(x.copied() if x.storage.is_input else x).read() for x in arrays], ""
         else:
             outputs = Outputs(returned, world, any(isinstance(x.example, self.device_type) for x in inputs))

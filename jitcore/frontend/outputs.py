@@ -34,13 +34,13 @@ def _members(item: Any) -> list[Any]:
     )
 
 
-def arrays_in(item: Any) -> Iterator[Array]:
-    if isinstance(item, Array):
-        yield item
+def arrays_in(item: Any, numbers: bool = False) -> Iterator[Array]:
+    if isinstance(item, Array) or (numbers and is_number(item)):
+        yield primitives.as_array(item)
     if isinstance(item, Collected):
         yield item.stacked
     for member in _members(item):
-        yield from arrays_in(member)
+        yield from arrays_in(member, numbers)
 
 
 def _python_scalar(array: Any) -> Any:

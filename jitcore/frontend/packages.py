@@ -53,7 +53,9 @@ def module_of(item: Any) -> str:
 
 
 def package_of(item: Any) -> str:
-    package = module_of(item).partition(".")[0]
+    module = module_of(item)
+    # The demo is a user's program that happens to ship with the compiler.
+    package = module if module == "jitcore.demo" else module.partition(".")[0]
     return package.removeprefix("_") if package in sys.stdlib_module_names else package
 
 
