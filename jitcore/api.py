@@ -13,10 +13,9 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-import jitcore.compiler
 from jitcore.backends import registry
 from jitcore.backends.base import DeviceArray, Executable
-from jitcore.compiler import Compiler
+from jitcore.compiler import Compiler, compiling
 from jitcore.environment.options import as_environment, entered
 from jitcore.errors import (
     FallbackWarning,
@@ -86,7 +85,7 @@ class Jitted(Generic[Parameters, Result]):
 
     def trace(self, /, *arguments: Any, **keywords: Any) -> graph.Graph:
         """The graph for these arguments, with captured arrays as constants. Nothing is run."""
-        with jitcore.compiler.lock:
+        with compiling():
             capture = Tracer(self.traced_function, History(), DeviceArray, standalone=True).capture(
                 arguments, keywords
             )
@@ -96,7 +95,7 @@ class Jitted(Generic[Parameters, Result]):
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
         """What a call with these arguments compiles to. Nothing is run."""
-        with jitcore.compiler.lock:
+        with compiling():
             capture = self._capture(*self._adopted(arguments, keywords) or (arguments, keywords))
             if capture.graph is None:
                 return Explanation(self._name, fallbacks=(str(_located(capture.error)),))
@@ -119,7 +118,7 @@ class Jitted(Generic[Parameters, Result]):
                     self._promote(dispatcher)
                     return result
                 tried.add(dispatcher)
-            with jitcore.compiler.lock:
+            with compiling():
                 # Another thread may have compiled this very call in the meantime.
                 if tried.issuperset(self._dispatchers):
                     dispatcher = self._specialize(arguments, keywords)

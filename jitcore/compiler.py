@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,13 +25,29 @@ from jitcore.ir.verify import verify_graph
 from jitcore.placement import choose_backend
 from jitcore.plugins import load_directory
 
-# Expressions are interned in one table, so one thread traces or compiles at a time.
-lock = threading.RLock()
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Held while tracing or compiling: expressions are interned in one table, so threads take turns.
+
+    The cycle collector rests meanwhile. It would only walk the growing IR again and again, which makes a large
+    model's trace a third slower.
+    """
+    with _lock:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def _forget_lock() -> None:
-    global lock
-    lock = threading.RLock()
+    global _lock
+    _lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import jitcore.compiler
 from jitcore import api
 from jitcore.backends import registry
 from jitcore.backends.base import DeviceArray, Executable
-from jitcore.compiler import Compiler
+from jitcore.compiler import Compiler, compiling
 from jitcore.environment import Tag
 from jitcore.environment.options import as_environment, entered
 from jitcore.errors import ModelError, UnsupportedError, error_like
@@ -140,7 +139,7 @@ class Model:
         if not inputs and not named:
             inputs = tuple(np.zeros(item.shape, item.dtype) for item in self.inputs)
         arrays = self._checked(inputs, named) + [tensor.first_value() for tensor in self._variables]
-        with jitcore.compiler.lock:
+        with compiling():
             return self._loaded.compiler.explain(self._graph_for(arrays), arrays)
 
     def _call_slowly(self, arrays: list[Any]) -> tuple[Any, ...]:
@@ -179,7 +178,7 @@ class Model:
         return self._executables.get(key) or self._compile(key, arrays)
 
     def _compile(self, key: object, arrays: list[Any]) -> Executable:
-        with jitcore.compiler.lock:
+        with compiling():
             if key not in self._executables:
                 executable = self._loaded.compiler.compile(self._graph_for(arrays), arrays).executable
                 if len(self._executables) >= api.MAX_SPECIALIZATIONS:

@@ -49,19 +49,22 @@ class _Encoder:
         self._numbers: dict[int, int] = {}
 
     def add(self, item: Any) -> None:
-        if id(item) in self._numbers:
+        kind = type(item)
+        if kind in (int, str, DType, type(None)):
+            self.words.append(repr(item))
+        elif id(item) in self._numbers:
             self.words.append(f"#{self._numbers[id(item)]}")
         elif isinstance(item, Expr):
             for node in walk([item], lambda node: id(node) not in self._numbers):
                 self._expression(node)
-        elif isinstance(item, tuple | list | dict):
+        elif isinstance(item, (tuple, list, dict)):
             self.words.append(f"[{len(item)}")
             for member in item.items() if isinstance(item, dict) else item:
                 self.add(member)
         elif isinstance(item, np.ndarray):
             self.constants.append(item)
             self.words.append(hashlib.sha256(item.reshape(-1).view(np.uint8).data).hexdigest())
-        elif dataclasses.is_dataclass(item) and not isinstance(item, DType):
+        elif dataclasses.is_dataclass(item):
             self._record(item)
         else:
             self.words.append(repr(item))
@@ -70,12 +73,12 @@ class _Encoder:
         if isinstance(item, graph.Value):
             self._numbers[id(item)] = len(self._numbers)
         self.words.append(type(item).__name__)
-        for name, value in ((field.name, getattr(item, field.name)) for field in dataclasses.fields(item)):
+        for name in item.__dataclass_fields__:
             if name in ("failure", "function"):
                 table = self.failures if name == "failure" else self.functions
-                self.add(table.setdefault(value, len(table)))
+                self.add(table.setdefault(getattr(item, name), len(table)))
             elif name not in _INCIDENTAL:
-                self.add(value)
+                self.add(getattr(item, name))
 
     def _expression(self, node: Expr) -> None:
         own: object = None
