@@ -12,6 +12,9 @@ def _invoke(content, inputs, optimized):
 
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if optimized else OpResolverType.BUILTIN_REF
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        if -1 in details["shape_signature"]:
+            interpreter.resize_tensor_input(details["index"], array.shape)
     interpreter.allocate_tensors()
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)

@@ -9,6 +9,8 @@ from flatbuffers import flexbuffers
 
 import jitcore
 from jitcore import ModelError
+from jitcore.frontend.capture import Tracer
+from jitcore.frontend.inputs import History
 from jitcore.serialize import schema
 from tests.litert import run_litert
 from tests.support import assert_same, noise
@@ -297,6 +299,26 @@ def test_sizes_from_data_become_shape_signatures(path):
     assert [item.signature for item in jitcore.load(path).outputs[:3]] == [(None,), (None, 8), (6, 8)]
 
 
+def test_symbolic_input_sizes_become_shape_signatures(path):
+    def function(x):
+        return np.maximum(x @ W + V, 0)[::-1], x.mean(0) * len(x), recurrent(x, V)[0]
+
+    history = History()
+    for rows in (2, 3, 6):
+        graph = Tracer(function, history, jitcore.DeviceArray, standalone=True).capture([X[:rows]], {}).graph
+    jitcore.save(graph, path)
+    model = jitcore.load(path)
+    assert [item.signature for item in model.inputs + model.outputs] == [
+        (None, 8),
+        (None, 8),
+        (8,),
+        (None, 8),
+    ]
+    for x in (X, X[:1], X[:4]):
+        assert_same(run_litert(path, x), function(x))
+        assert_same(model(x), function(x))
+
+
 def test_empty_selections(path):
     def function(x):
         chosen = x[x[:, 0] > 0]
@@ -329,7 +351,19 @@ def test_folds(path):
 def test_float_functions(path):
     def function(x):
         unit, large = np.tanh(x), np.abs(x) + 1
-        names = "expm1 exp2 sinh cosh tan arctan arcsinh cbrt trunc sign reciprocal".split()
+        names = [
+            "expm1",
+            "exp2",
+            "sinh",
+            "cosh",
+            "tan",
+            "arctan",
+            "arcsinh",
+            "cbrt",
+            "trunc",
+            "sign",
+            "reciprocal",
+        ]
         return (
             *(getattr(np, name)(x) for name in names),
             *(ufunc(unit * 0.9) for ufunc in (np.arcsin, np.arccos, np.arctanh, np.log1p)),
@@ -346,7 +380,22 @@ def test_float_functions(path):
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4"])
 def test_integer_functions(dtype, path):
     def function(x, y):
-        return x // y, x % y, np.fmod(x, y), x * y - x, abs(x), x**2, x ^ y, ~x, x << 2, x >> 1, x & 7, x < y
+        return (
+            x // y,
+            x % y,
+            np.fmod(x, y),
+            x * y - x,
+            abs(x),
+            x**2,
+            x ^ y,
+            ~x,
+            x << 2,
+            x >> 1,
+            x & 7,
+            x & y,
+            x | y,
+            x < y,
+        )
 
     x, y = (np.array(items).astype(dtype) for items in ([7, -7, 7, -7, 120, 5, 0], [2, 2, -2, -2, 3, 0, -1]))
     assert_runs(path, function, (x, y))
@@ -404,6 +453,7 @@ def prints(x):
         (lambda x: x.astype(int) // 3, None, 'FLOOR_DIV on int64.*dtype="float32"'),
         (lambda x: x.astype(int) + 2**40, "float32", "the number 1099511627776 as int32"),
         (lambda x: np.nextafter(x, 0), None, "the float32 operation bitcast"),
+        (lambda x: np.pad(x.reshape(2, 3, 2, 2, 2, 1), 1), None, "PAD with 6 axes"),
         (lambda x: x * 1j, None, "complex64"),
         (lambda x: np.linalg.inv(x[:, :6]), None, "runs in Python"),
         (lambda x: blend(x, x, mode=1j), None, "options of Blend"),

@@ -148,6 +148,7 @@ class Assembler:
         assert inputs[0] is not None
         result = self.blank(inputs[0].dtype if dtype is None else dtype, extents)
         kernels.require_kernel(builtin, inputs[0].dtype)
+        kernels.require_rank(builtin, len(extents))
         if builtin == "CAST":
             kernels.require_kernel(builtin, result.dtype)
         key = builtin, *inputs, result.dtype, result.extents, *options.items()

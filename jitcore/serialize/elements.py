@@ -9,8 +9,8 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import BOOL, INDEX, INT32
-from jitcore.ir.expr import Affine, Apply, Const, Expr, Var, walk
+from jitcore.ir.dtypes import BOOL, INDEX, INT32, INT64
+from jitcore.ir.expr import TRUE, Affine, Apply, Const, Expr, Var, is_apply, walk
 from jitcore.serialize import kernels
 from jitcore.serialize.spellings import SPELLINGS
 
@@ -38,7 +38,15 @@ def evaluate(assembler: Assembler, element: Expr, variables: Mapping[Var, Operan
             var, element.dtype
         ):
             return assembler.converted(tensor, element.dtype.numpy)
-    return _Evaluation(assembler, variables).of(element)
+    narrowed = scalar.Rewriter(_without_wide_bound)(element) if assembler.narrow else element
+    return _Evaluation(assembler, variables).of(narrowed)
+
+
+def _without_wide_bound(node: Expr) -> Expr:
+    """An int32 is below any bound that it cannot hold, such as the limit on an array's size."""
+    if is_apply(node, "less", "less_equal") and isinstance(bound := node.operands[1], Const):
+        return TRUE if bound.dtype in (INDEX, INT64) and bound.value > INT32.limits[1] else node
+    return node
 
 
 def _type_of(node: Expr) -> np.dtype[Any]:

@@ -1,4 +1,4 @@
-"""The element types that operators have kernels for in LiteRT, which has the most of any device runtime."""
+"""The types and ranks that operators have kernels for in LiteRT, which has the most of any device runtime."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _ALL_BUT = {
     "int32": {"SQUARE"},
     "int64": {"SQUARE", "ABS", "SIGN", "DIV", "FLOOR_DIV", "POW", "ARG_MAX", "ARG_MIN", "BITWISE_XOR"},
 }
+_MOST_AXES, _FEWER_AXES = 8, {"PAD": 5, "BATCH_MATMUL": 5}
 
 
 def stored_type(dtype: Any, narrow: bool) -> np.dtype[Any]:
@@ -49,6 +50,11 @@ def require_kernel(builtin: str, dtype: np.dtype[Any]) -> None:
         narrower = _NARROWED.get(dtype.name)
         advice = f'; save with dtype="float32" to compute in {narrower}' if narrower else ""
         raise UnsupportedError(f"{builtin} on {dtype}, which device runtimes lack{advice}")
+
+
+def require_rank(builtin: str, rank: int) -> None:
+    if rank > (limit := _FEWER_AXES.get(builtin, _MOST_AXES)) and builtin != "RESHAPE":
+        raise UnsupportedError(f"{builtin} with {rank} axes, since device runtimes take at most {limit}")
 
 
 def narrowed_data(data: Any) -> Any:

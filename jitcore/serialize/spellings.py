@@ -74,7 +74,7 @@ def _power_of_two(x: Expr, count: Expr) -> Expr | None:
     return None
 
 
-def _low_bits(x: Expr, y: Expr) -> Expr | None:
+def _and(x: Expr, y: Expr) -> Expr:
     for value, mask in ((x, y), (y, x)):
         if (
             isinstance(mask, Const)
@@ -82,7 +82,9 @@ def _low_bits(x: Expr, y: Expr) -> Expr | None:
             and not mask.value & mask.value + 1
         ):
             return _floored("mod", value, mask + 1)
-    return None
+    # A sum exceeds the exclusive or by twice the common bits. Halving the operands keeps it from wrapping.
+    a, b = (_floored("floordiv", item, Const(x.dtype, 2)) for item in (x, y))
+    return a + b - (a ^ b) + (x - a * 2) * (y - b * 2)
 
 
 def _shift_left(x: Expr, count: Expr) -> Expr | None:
@@ -101,7 +103,8 @@ SPELLINGS: dict[str, Callable[..., Expr | None]] = {
     "remainder": lambda x, y: _floored("mod", x, y) - select(_was_rounded_down(x, y), y, 0),
     "fmod": lambda x, y: _copysign(_floored("mod", abs(x), abs(y)), x),
     "not": lambda x: x ^ -1 if x.dtype.kind == "u" else -1 - x,
-    "and": _low_bits,
+    "and": _and,
+    "or": lambda x, y: (x ^ y) + _and(x, y),
     "shift_left": _shift_left,
     "shift_right": _shift_right,
     "trunc": lambda x: select(x < 0, -apply("floor", -x), apply("floor", x)),
