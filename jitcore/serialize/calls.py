@@ -65,7 +65,9 @@ def _is_whole(node: graph.Call, narrow: bool) -> bool:
     if operator.state or operator is select_v2 or all(isinstance(item, graph.Iota) for item in node.body):
         return False
     if operator is matrix_product:
-        return node.outputs[0].dtype.is_float
+        # XNNPACK fails on empty matrices. With a vector, multiplying and summing costs little more.
+        is_full = all(index.proves(extent > 0) for value in node.inputs for extent in value.shape)
+        return node.outputs[0].dtype.is_float and (is_full or all(len(v.shape) > 1 for v in node.inputs))
     if operator in _REDUCTIONS or operator in _SEARCHES:
         return operator is not reductions.reduce_mean or node.outputs[0].dtype.is_float
     if operator.builtin and operator in ufunc_operators():
@@ -121,6 +123,10 @@ def _product(assembler: Assembler, left: Operand, right: Operand) -> Operand:
     left = assembler.reshaped(left, (1, *left.extents)) if len(left.shape) == 1 else left
     right = assembler.reshaped(right, (*right.extents, 1)) if len(right.shape) == 1 else right
     full = (*common_extents([left, right])[:-2], left.extents[-2], right.extents[-1])
+    if not index.proves(left.extents[-1] > 0):
+        # XNNPACK, which LiteRT uses by default, fails on a sum of no terms. A zero term does no harm.
+        left = assembler.padded(left, [*[(0, 0)] * (len(left.shape) - 1), (0, 1)])
+        right = assembler.padded(right, [*[(0, 0)] * (len(right.shape) - 2), (0, 1), (0, 0)])
     # FULLY_CONNECTED needs a bias of fixed size, and divides by the depth.
     if len(right.shape) > 2 or not right.is_static or not index.product(right.extents):
         return assembler.emit("BATCH_MATMUL", [left, right], full)

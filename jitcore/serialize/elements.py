@@ -38,15 +38,26 @@ def evaluate(assembler: Assembler, element: Expr, variables: Mapping[Var, Operan
             var, element.dtype
         ):
             return assembler.converted(tensor, element.dtype.numpy)
-    narrowed = scalar.Rewriter(_without_wide_bound)(element) if assembler.narrow else element
+    narrowed = scalar.Rewriter(_for_int32)(element) if assembler.narrow else element
     return _Evaluation(assembler, variables).of(narrowed)
 
 
-def _without_wide_bound(node: Expr) -> Expr:
-    """An int32 is below any bound that it cannot hold, such as the limit on an array's size."""
-    if is_apply(node, "less", "less_equal") and isinstance(bound := node.operands[1], Const):
-        return TRUE if bound.dtype in (INDEX, INT64) and bound.value > INT32.limits[1] else node
+def _for_int32(node: Expr) -> Expr:
+    """`node` for when its int64 values are held in int32."""
+    if not isinstance(node, Apply) or node.operands[-1].dtype not in (INDEX, INT64):
+        return node
+    first, last = node.operands[0], node.operands[-1]
+    # An int32 is within any bound that it cannot hold, such as the limit on an array's size.
+    if isinstance(last, Const) and last.value > INT32.limits[1]:
+        return {"less": TRUE, "less_equal": TRUE, "minimum": first}.get(node.operation, node)
+    if node.operation == "shift_right" and any(map(_is_long_product, walk([first]))):
+        raise UnsupportedError("fixed-point arithmetic without int64")
     return node
+
+
+def _is_long_product(node: Expr) -> bool:
+    casts = [item for item in node.operands if is_apply(item, "cast")]
+    return is_apply(node, "multiply") and any(item.operands[0].dtype is INT32 for item in casts)
 
 
 def _type_of(node: Expr) -> np.dtype[Any]:
