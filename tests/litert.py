@@ -7,10 +7,11 @@ import multiprocessing
 import numpy as np
 
 
-def _invoke(content, inputs, optimized):
+def _invoke(content, inputs, optimized, delegated):
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if optimized else OpResolverType.BUILTIN_REF
+    kernels = OpResolverType.AUTO if delegated else kernels  # with XNNPACK
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         if -1 in details["shape_signature"]:
@@ -34,9 +35,9 @@ def _child():
     return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def run_litert(path, *inputs, optimized=False):
+def run_litert(path, *inputs, optimized=False, delegated=False):
     try:
-        return _child().submit(_invoke, path.read_bytes(), inputs, optimized).result(timeout=120)
+        return _child().submit(_invoke, path.read_bytes(), inputs, optimized, delegated).result(timeout=120)
     except concurrent.futures.BrokenExecutor:
         _child.cache_clear()
         raise

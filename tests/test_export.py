@@ -11,7 +11,9 @@ import jitcore
 from jitcore import ModelError
 from jitcore.frontend.capture import Tracer
 from jitcore.frontend.inputs import History
+from jitcore.ir import dtypes, scalar
 from jitcore.serialize import schema
+from jitcore.tracing import primitives
 from tests.litert import run_litert
 from tests.support import assert_same, noise
 
@@ -41,7 +43,7 @@ def path(tmp_path):
     return tmp_path / "a.tflite"
 
 
-def assert_runs(path, function, *calls, written=(), dtype=None, backend=None):
+def assert_runs(path, function, *calls, written=(), dtype=None, backend=None, delegated=False):
     """Saves `function` as traced for the first of `calls`, and runs the file for each."""
     jitcore.save(jitcore.jit(function).trace(*calls[0]), path, dtype=dtype)
     model = jitcore.load(path, backend)
@@ -50,6 +52,8 @@ def assert_runs(path, function, *calls, written=(), dtype=None, backend=None):
         inputs = [narrowed(item, dtype) for item in arguments]
         assert_same(run_litert(path, *inputs), expected)
         assert_same(model(*inputs), expected)
+        if delegated:
+            assert_same(run_litert(path, *inputs, delegated=True), expected)
 
 
 def tables(path):
@@ -200,7 +204,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_programs_with_control_flow(function, path, quick_backend):
     calls, options = PROGRAMS[function]
-    assert_runs(path, function, *calls, **options, backend=quick_backend)
+    assert_runs(path, function, *calls, **options, backend=quick_backend, delegated=True)
     assert {"WHILE", "IF"} & set(builtins_of(path))
 
 
@@ -441,6 +445,12 @@ def test_custom_operators_stay_whole(path):
     assert_same(jitcore.load(path, custom={"Blend": blend})(X), function(X))
 
 
+@jitcore.op
+def rescale(x):
+    """What the kernels of a quantized model do."""
+    return primitives.elementwise(lambda total: scalar.cast(total, dtypes.INT64) * 30000 >> 15, x)
+
+
 def prints(x):
     print(x)
     return x
@@ -454,6 +464,7 @@ def prints(x):
         (lambda x: x.astype(int) + 2**40, "float32", "the number 1099511627776 as int32"),
         (lambda x: np.nextafter(x, 0), None, "the float32 operation bitcast"),
         (lambda x: np.pad(x.reshape(2, 3, 2, 2, 2, 1), 1), None, "PAD with 6 axes"),
+        (lambda x: rescale(x.astype("i4")), "float32", "fixed-point"),
         (lambda x: x * 1j, None, "complex64"),
         (lambda x: np.linalg.inv(x[:, :6]), None, "runs in Python"),
         (lambda x: blend(x, x, mode=1j), None, "options of Blend"),

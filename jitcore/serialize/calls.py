@@ -39,7 +39,7 @@ _DIVISIONS = ("FLOOR_DIV", "FLOOR_MOD")
 
 
 def expanded(whole: graph.Graph, narrow: bool) -> graph.Graph:
-    """A copy that has only the calls that a file has a form for. Its Python ints wrap as NumPy's do."""
+    """A copy that has only the calls that a file has a form for."""
     return replace(whole, nodes=list(_expanded(whole.nodes, narrow)), writes=dict(whole.writes))
 
 
@@ -47,7 +47,7 @@ def _expanded(nodes: Sequence[graph.Node], narrow: bool) -> Iterator[graph.Node]
     for node in nodes:
         if isinstance(node, graph.Call) and not _is_whole(node, narrow):
             yield from _expanded(node.body, narrow)
-        elif not (isinstance(node, graph.Check) and node.failure.message == TOO_LARGE):
+        elif not _is_about_limits(node):
             regions = {
                 name: replace(item, nodes=list(_expanded(item.nodes, narrow)))
                 for name, item in vars(node).items()
@@ -55,6 +55,13 @@ def _expanded(nodes: Sequence[graph.Node], narrow: bool) -> Iterator[graph.Node]
             }
             vars(node := copy.copy(node)).update(regions)
             yield node
+
+
+def _is_about_limits(node: graph.Node) -> bool:
+    """In a model Python ints wrap as NumPy's do, and running out of memory is the runtime's to report."""
+    return isinstance(node, graph.Check) and (
+        node.failure.message == TOO_LARGE or node.failure.builtin is MemoryError
+    )
 
 
 def _is_whole(node: graph.Call, narrow: bool) -> bool:

@@ -109,13 +109,9 @@ class _Exporter:
                 raise UnsupportedError(f"a call of {node.description}, which runs in Python")
             case graph.Control():
                 return self._control(assembler, node, inputs)
-        if all(0 in value.shape for value in node.outputs) and all(
-            item.is_static for item in _blanks(assembler, node.outputs)
-        ):
-            return [
-                assembler.constant(np.empty(item.shape, item.dtype))
-                for item in _blanks(assembler, node.outputs)
-            ]
+        blanks = _blanks(assembler, node.outputs)
+        if all(item.is_static and 0 in item.shape for item in blanks):
+            return [assembler.constant(np.empty(item.shape, item.dtype)) for item in blanks]
         match node:
             case graph.Call():
                 return export_call(assembler, node, inputs)
