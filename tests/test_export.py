@@ -12,8 +12,10 @@ from jitcore import ModelError
 from jitcore.frontend.capture import Tracer
 from jitcore.frontend.inputs import History
 from jitcore.ir import dtypes, scalar
+from jitcore.ir.expr import Var
 from jitcore.serialize import schema
-from jitcore.tracing import primitives
+from jitcore.serialize.assembler import Assembler
+from jitcore.serialize.elements import evaluate
 from tests.litert import run_litert
 from tests.support import assert_same, noise
 
@@ -445,12 +447,6 @@ def test_custom_operators_stay_whole(path):
     assert_same(jitcore.load(path, custom={"Blend": blend})(X), function(X))
 
 
-@jitcore.op
-def rescale(x):
-    """What the kernels of a quantized model do."""
-    return primitives.elementwise(lambda total: scalar.cast(total, dtypes.INT64) * 30000 >> 15, x)
-
-
 def prints(x):
     print(x)
     return x
@@ -464,7 +460,6 @@ def prints(x):
         (lambda x: x.astype(int) + 2**40, "float32", "the number 1099511627776 as int32"),
         (lambda x: np.nextafter(x, 0), None, "the float32 operation bitcast"),
         (lambda x: np.pad(x.reshape(2, 3, 2, 2, 2, 1), 1), None, "PAD with 6 axes"),
-        (lambda x: rescale(x.astype("i4")), "float32", "fixed-point"),
         (lambda x: x * 1j, None, "complex64"),
         (lambda x: np.linalg.inv(x[:, :6]), None, "runs in Python"),
         (lambda x: blend(x, x, mode=1j), None, "options of Blend"),
@@ -475,6 +470,14 @@ def test_what_circle_cannot_say_names_the_line(function, dtype, message, path):
     with pytest.raises(ModelError, match=rf"test_export.py:\d+: cannot save .*{message}"):
         jitcore.save(jitcore.jit(function).trace(X), path, dtype=dtype)
     assert not os.listdir(path.parent)
+
+
+def test_the_rescaling_of_quantized_kernels_is_not_narrowed():
+    total, assembler = Var("total", dtypes.INT32), Assembler(narrow=True)
+    with pytest.raises(jitcore.JitcoreError, match="fixed-point"):
+        evaluate(
+            assembler, scalar.cast(total, dtypes.INT64) * 30000 >> 15, {total: assembler.blank("i4", [4])}
+        )
 
 
 def test_only_graphs_are_narrowed_and_only_to_float32(path):
