@@ -103,7 +103,7 @@ class Model:
     def graph(self) -> Graph:
         """The graph for the shapes in the file. Variables are extra inputs, and their next values outputs."""
         layouts = [(tensor.shape, None) for tensor in self._subgraph.inputs + self._variables]
-        with jitcore.compiler.lock, _naming(self._source):
+        with compiling(), _naming(self._source):
             self._graph = self._graph or importer.build_graph(self._subgraph, layouts)
         return self._graph
 
