@@ -72,8 +72,7 @@ def test_python_int_does_not_wrap_where_paths_meet():
 
     jitted, x = jitcore.jit(last_positive, strict=True), np.zeros(2, np.int8)
     assert jitted(x, 100) == 100
-    with pytest.raises(OverflowError, match="300"):
-        jitted(x, 300)
+    assert jitted(x, 300) == 300
 
 
 def test_read_only_argument():

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.frontend import lists, numba_calls, text
+from jitcore.frontend import lists, numba_calls, text, variants
 from jitcore.frontend.callbacks import call_outside, can_stand_in
 from jitcore.frontend.functions import traceable
 from jitcore.frontend.mutation import CHANGING_METHODS, changed, consumed, created
@@ -23,7 +23,7 @@ from jitcore.frontend.substitutes import SUBSTITUTES
 from jitcore.ops.library import NumpyLibrary, display_name, is_traced
 from jitcore.tracing import primitives
 from jitcore.tracing.builder import current
-from jitcore.tracing.merging import tuple_like
+from jitcore.tracing.merging import tuple_like, variants_of
 from jitcore.tracing.operator import Operator
 
 _SELF_TRACING_MODULES = ("jitcore.ops", "jitcore.tracing")
@@ -42,6 +42,11 @@ class TracingLibrary(NumpyLibrary):
             return world().stable(np.empty(0).__array_namespace__(**keywords))
         if lists.is_collected((arguments, dict(keywords))):
             return lists.call_with_arrays(function, arguments, keywords)
+        if any(map(variants_of, text.members_of((arguments, dict(keywords))))):
+            return variants.call(self._call_definition, function, arguments, keywords)
+        return self._call_definition(function, arguments, keywords)
+
+    def _call_definition(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if not can_stand_in(function, arguments, keywords) or self.implementation(function) is None:
             return super().call(function, arguments, keywords)
         try:
@@ -55,6 +60,9 @@ def callee(function: Any) -> Any:
     """The hook around whatever rewritten code calls."""
     if isinstance(function, type) and not issubclass(function, BaseException):
         return lambda *arguments, **keywords: _call_library(function, arguments, keywords)
+    is_unbound = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
+    if is_unbound and function.__name__ in CHANGING_METHODS:
+        return lambda owner, *arguments, **keywords: function(changed(owner), *arguments, **keywords)
     if not isinstance(function, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType):
         return function
     owner = function.__self__

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jitcore.errors import JitcoreError, UnsupportedError, is_raised_by_user
+from jitcore.frontend.mutation import consumed, is_copy
 from jitcore.frontend.objects import fields_of, identity_of, is_local_instance, unwrapped, world
 from jitcore.frontend.sequences import Indexed, Once
 from jitcore.frontend.text import members_of
@@ -16,7 +17,7 @@ from jitcore.frontend.variables import Packer, Variables
 from jitcore.tracing import control, primitives, regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import current
-from jitcore.tracing.merging import UNBOUND, is_constant, is_number
+from jitcore.tracing.merging import UNBOUND, is_constant, is_number, variants_of
 from jitcore.tracing.regions import State
 
 Condition = Array | bool
@@ -33,13 +34,16 @@ def branch(
     if isinstance(condition, bool):
         return then() if condition else otherwise()
     before, packer = variables.snapshot(), Packer()
+    unassigned: set[str] = set()
 
     def run(arm: Callable[[], None]) -> State:
         variables.restore(before)
         arm()
+        unassigned.update(variables.unassigned())
         return variables.state(packer)
 
     variables.assign(packer.finish(control.branch(condition, lambda: run(then), lambda: run(otherwise))))
+    variables.require_checkable(unassigned)
     return None
 
 
@@ -73,6 +77,9 @@ def negation(condition: Condition) -> Condition:
 def _is(left: Any, right: Any) -> Condition:
     if left is not right and isinstance(left, Array) and isinstance(right, Array):
         return _is_same_array(left, right)
+    is_alike = left is not right and type(unwrapped(left)) is type(unwrapped(right))
+    if is_alike and (is_copy(left) or is_copy(right)):
+        raise UnsupportedError("`is` compares containers whose identity is only known at run time")
     for traced, other in ((left, right), (right, left)):
         if isinstance(traced, Array) and traced.python_type is bool and isinstance(other, bool):
             return traced if other else negation(traced)
@@ -99,7 +106,7 @@ def _contains(item: Any, container: Any) -> Condition:
     is_listed = type(container) in (tuple, list, set, frozenset) and all(map(is_number, container))
     if is_listed and is_number(item) and any(isinstance(x, Array) for x in (item, *container)):
         return truth(functools.reduce(operator.or_, (item == member for member in container), False))
-    return item in container
+    return item in consumed(container)
 
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -140,7 +147,8 @@ def returning(value: Any) -> Any:
 def returned(result: Any) -> Any:
     """By the end of a function, one of its `return` statements has certainly set the result."""
     if isinstance(result, Array):
-        result.storage.assigned = True
+        for array in (result, *variants_of(result)):
+            array.storage.assigned = True
     members = fields_of(unwrapped(result)) if is_local_instance(result) else result
     members = list(members.values()) if type(members) is dict else members
     for member in members if isinstance(members, tuple | list) else ():

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 RESULT = "jitcore_result_"
+ACTIVE = "jitcore_active_0_"  # false once the function has returned
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 

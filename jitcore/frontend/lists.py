@@ -21,7 +21,7 @@ from jitcore.ops.python_scalars import is_python_scalar
 from jitcore.tracing import control, primitives, regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Storage, current
-from jitcore.tracing.merging import Form, is_number, link, possible_storages
+from jitcore.tracing.merging import Form, has_narrow_variant, is_number, link, possible_storages
 
 # Room is set aside for every append that may happen, so a loop's bound has to be within reason.
 _MAX_UNUSED_BYTES = 1 << 31
@@ -118,6 +118,8 @@ class Collector:
         array, builder = primitives.as_array(item), current()
         if array.kind is Kind.ARRAY and not array.ndim:
             raise UnsupportedError("a loop appends an array of rank zero to a list")
+        if has_narrow_variant(array):
+            raise UnsupportedError("a loop appends a number whose type depends on the path taken to a list")
         buffer = self._buffer(Form(array.element_type, array.kind, array.extents), array.extents)
         if self.position is None:
             row: Index = primitives.symbol(buffer.count, 0, buffer.rows.extents[0] - 1)

@@ -49,13 +49,14 @@ def _read_names(node: ast.AST) -> set[str]:
     return names | {node.id} if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store) else names
 
 
-def live_variables(body: list[ast.stmt]) -> dict[ast.AST, set[str]]:
+def live_variables(body: list[ast.stmt], foreign: set[str]) -> dict[ast.AST, set[str]]:
     """For each branch, what is read after it; for each loop, what is read after any of its iterations."""
-    # A closure may run at any time, so what it reads is always live.
+    # A closure may run at any time, so what it reads is always live. So are `foreign` variables, which
+    # belong to an enclosing function.
     closures = (
         node for item in body for node in own_nodes(item) if isinstance(node, (*SCOPES, ast.GeneratorExp))
     )
-    always = {name for node in closures for name in _read_names(node)}
+    always = foreign | {name for node in closures for name in _read_names(node)}
     found: dict[ast.AST, set[str]] = {}
 
     def block(statements: list[ast.stmt], live: set[str]) -> set[str]:

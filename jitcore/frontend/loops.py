@@ -108,9 +108,11 @@ def _trace_for(
         return _stoppable(sequence.length, step, variables.state(packer), variables.live.index(flag), name)
 
     first = [cell.cell_contents for cell in cells]
+    unassigned = [] if index.proves(sequence.length > 0) else variables.unassigned()
     lists, state = _collect(cells, first, [sequence.length * count for _, count, _ in appends], run)
     _fill(cells, lists)
     variables.assign(packer.finish(state))
+    variables.require_checkable(unassigned)
 
 
 def _list_cells(body: Any, appends: Appends) -> list[CellType]:
@@ -177,9 +179,11 @@ def while_loop(
 
     def trace() -> None:
         with current().transaction():
+            unassigned = [] if again is True else variables.unassigned()
             state = [again, *variables.state(packer)]
             state = _in_batches(step, state, body, appends) if appends else control.while_loop(step, state)
             variables.assign(packer.finish(state[1:]))
+            variables.require_checkable(unassigned)
 
     def known_steps() -> Iterator[Callable[[], None]]:
         nonlocal again

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator, MutableMapping, MutableSequence, MutableSet
 from typing import Any, TypeVar
 
@@ -42,6 +43,19 @@ def changed(item: Item) -> Item:
 
 def consumed(items: Item) -> Item:
     return changed(items) if isinstance(items, Iterator) else items
+
+
+class DefaultDict(collections.defaultdict[Any, Any]):
+    """Reading a missing key changes it."""
+
+    def __missing__(self, key: Any) -> Any:
+        changed(self)
+        return super().__missing__(key)
+
+
+def is_copy(item: Any) -> bool:
+    """Whether `item` is a container that stands for another one, whose identity it does not have."""
+    return world().scopes.get(id(item), (item, current().scope))[1] is None
 
 
 class _Target:

@@ -19,7 +19,7 @@ from jitcore.ir.expr import Const, Index
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value
 from jitcore.tracing.builder import Storage
-from jitcore.tracing.merging import UNBOUND, is_number
+from jitcore.tracing.merging import UNBOUND, is_number, variants_of
 
 
 def _members(item: Any) -> list[Any]:
@@ -133,6 +133,9 @@ class Outputs:
         return f"({text})"
 
     def _array(self, array: Array) -> str:
+        if variants_of(array) and not self._on_device:
+            options = ", ".join(map(self._array, variants_of(array)))
+            return f"({options})[{self._array(primitives.as_array(array.storage.choice))}]"
         if array.kind is not Kind.ARRAY:
             if isinstance(known := array.known, Const):
                 return self._world.hold(array.python_type(known.value))

@@ -47,6 +47,12 @@ def _later(expression: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Lambda(_NO_PARAMETERS, expression), expression)
 
 
+def _consumed(items: ast.expr) -> ast.expr:
+    """`items`, for iterating over. That changes an iterator, which matters if something else holds it."""
+    is_kept = isinstance(items, ast.Name | ast.Attribute | ast.Subscript)
+    return ast.copy_location(_hook("consumed", items), items) if is_kept else items
+
+
 def _is_movable(node: ast.AST) -> bool:
     """Whether `node` means the same inside a nested function."""
     return not any(
@@ -85,7 +91,7 @@ class _Rewriter(ast.NodeTransformer):
             name for item in inside if isinstance(item, ast.Global | ast.Nonlocal) for name in item.names
         }
         node.body = remove_jumps(node.body)
-        self.live |= live_variables(node.body)
+        self.live |= live_variables(node.body, foreign)
         self.appends |= {} if foreign else find_appends(node.body)
         names = sorted(assigned_names(node.body) - foreign)
         self.generic_visit(node)
@@ -104,6 +110,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         self.generic_visit(node)
+        if isinstance(node.targets[0], ast.Tuple | ast.List):
+            node.value = _consumed(node.value)
         if getattr(node.targets[0], "id", None) == RESULT:
             hook = "exiting" if len(self.functions) == 1 else "returning"
             node.value = ast.copy_location(_hook(hook, node.value), node)
@@ -165,14 +173,9 @@ class _Rewriter(ast.NodeTransformer):
             ast.Assign([node.target], ast.Name("jitcore_item_", ast.Load())), node.target
         )
         label = ast.Constant(getattr(node.target, "id", "i"))
-        items = self._iterable(node.iter)
+        items = _consumed(self.visit(node.iter))
         body = self._function("jitcore_body_", [target, *node.body], names, "jitcore_item_")
         return [body, self._loop("for_loop", node, names, items, label)]
-
-    def _iterable(self, node: ast.expr) -> ast.expr:
-        is_kept = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
-        visited: ast.expr = self.visit(node)
-        return ast.copy_location(_hook("consumed", visited), node) if is_kept else visited
 
     def visit_While(self, node: ast.While) -> Any:
         if node not in self.live:
@@ -345,7 +348,17 @@ class _Rewriter(ast.NodeTransformer):
             else None
         )
         element = of_item(self.visit(node.elt))
-        return _hook("comprehension", element, test or ast.Constant(None), self._iterable(clause.iter))
+        return _hook("comprehension", element, test or ast.Constant(None), _consumed(self.visit(clause.iter)))
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = _consumed(node.iter)
+        return node
+
+    def visit_Starred(self, node: ast.Starred) -> ast.AST:
+        self.generic_visit(node)
+        node.value = _consumed(node.value) if isinstance(node.ctx, ast.Load) else node.value
+        return node
 
     def visit_List(self, node: ast.expr) -> ast.AST:
         self.generic_visit(node)

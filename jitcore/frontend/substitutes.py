@@ -5,6 +5,7 @@ A substitute returns `NotImplemented` for a call that needs no special treatment
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -18,8 +19,10 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError
 from jitcore.frontend import lists, sequences, text
+from jitcore.frontend.mutation import DefaultDict
 from jitcore.frontend.objects import Outside, bound, fields_of, identity_of, unwrapped, with_fields, world
 from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.merging import variants_of
 
 
 def _type_of(item: Any) -> type:
@@ -29,7 +32,18 @@ def _type_of(item: Any) -> type:
 
 
 def class_of(item: Any) -> Any:
-    return world().stable(_type_of(item))
+    return world().stable(_on_every_path(_type_of, item))
+
+
+def _on_every_path(question: Callable[[Any], Any], item: Any) -> Any:
+    answer, *others = map(question, variants_of(item) or [item])
+    if any(other != answer for other in others):
+        raise UnsupportedError("the type of a number is asked for, and depends on the path taken")
+    return answer
+
+
+def _isinstance(item: Any, kinds: Any) -> Any:
+    return _on_every_path(lambda one: issubclass(_type_of(one), _classes(kinds)), item)
 
 
 def _classes(kinds: Any) -> Any:
@@ -106,8 +120,9 @@ SUBSTITUTES: dict[object, Callable[..., Any]] = {
     max: functools.partial(lists.fold, max),
     min: functools.partial(lists.fold, min),
     next: next,
+    collections.defaultdict: DefaultDict,
     type: class_of,
-    isinstance: lambda item, kinds: issubclass(_type_of(item), _classes(kinds)),
+    isinstance: _isinstance,
     issubclass: lambda kind, kinds: issubclass(identity_of(kind), _classes(kinds)),
     callable: lambda item: callable(unwrapped(item)),
     getattr: _getattr,

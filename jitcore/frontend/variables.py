@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from jitcore.errors import UnsupportedError
+from jitcore.frontend.jumps import ACTIVE, RESULT
 from jitcore.frontend.mutation import frozen
 from jitcore.frontend.objects import Outside, fields_of, is_local_instance, unwrapped, with_fields
+from jitcore.frontend.text import members_of
 from jitcore.tracing.array import Array
-from jitcore.tracing.merging import UNBOUND, tuple_like
+from jitcore.tracing.merging import UNBOUND, is_constant, tuple_like
 from jitcore.tracing.regions import State
 
 _MAX_PACKED = 64
@@ -107,6 +111,17 @@ class Variables:
                 del cell.cell_contents
             elif isinstance(value, Array) and not (value.storage.value.name or name.startswith("jitcore_")):
                 value.storage.value.name = name
+
+    def unassigned(self) -> list[str]:
+        """The variables that may yet be read, and have no value on this path."""
+        has_returned = ACTIVE in self.cells and self[ACTIVE] is False
+        return [name for name in self.live if self[name] is UNBOUND and name != RESULT and not has_returned]
+
+    def require_checkable(self, unassigned: Iterable[str]) -> None:
+        """Arrays and numbers know at run time whether they were assigned, but a string or None cannot."""
+        for name in sorted(unassigned):
+            if any(map(is_constant, members_of(self[name]))):
+                raise UnsupportedError(f"{name} is only assigned on some paths; give it a value beforehand")
 
     def state(self, packer: Packer) -> State:
         return [packer.pack(self[name]) for name in self.live]

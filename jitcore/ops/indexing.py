@@ -312,6 +312,8 @@ def assigned_value(value: Any, dtype: DType, is_basic: bool = False) -> Array:
         except (TypeError, ValueError, OverflowError) as error:
             raise error_like(type(error), str(error)) from None
         return primitives.constant(data)
+    if isinstance(value, list | tuple):
+        return current().library.call(np.array, (value, dtype.numpy), {})  # type: ignore[no-any-return]
     array = primitives.as_array(value)
     source, is_python = array.element_type, array.kind is Kind.PYTHON_SCALAR
     if is_python and source.is_complex and dtype.kind in "iuf":

@@ -192,12 +192,7 @@ def _choose(condition: Any, challenger: Any, holder: Any) -> Any:
     condition = primitives.truth(condition)
     if isinstance(condition, bool) or not (merging.is_number(challenger) and merging.is_number(holder)):
         return control.branch(condition, lambda: [challenger], lambda: [holder])[0]
-    form = merging.join_forms(challenger, holder)
-    for one in challenger, holder:
-        for end in index.interval(primitives.as_index(one)) if type_of(one) is int else ():
-            form = form.holding(end)
-    pair = [primitives.converted(primitives.as_array(one), form.dtype) for one in (challenger, holder)]
-    return primitives.elementwise(scalar.select, condition, *pair).copied(form.kind)
+    return merging.select_number(condition, challenger, holder)
 
 
 def _extreme(builtin: Function, beats: Function, of_indices: Function, of_array: Function) -> Function:

@@ -22,7 +22,7 @@ from jitcore.tracing.primitives import as_array
 
 
 def normalize_axis(axis: Any, rank: int) -> int:
-    number = operator.index(axis)
+    number = operator.index(Array.of_index(primitives.as_index(axis)))
     if not -rank <= number < rank:
         raise error_like(
             np.exceptions.AxisError, f"axis {number} is out of bounds for array of dimension {rank}"

@@ -264,7 +264,7 @@ class Array:
         return operator.index(Array.of_index(self.extents[0]))
 
     def __iter__(self) -> Iterator[Any]:
-        return iter([self[position] for position in range(len(self))])
+        return (self[position] for position in range(len(self)))  # lazy, so that it sees later writes
 
     def concrete(self, use: str = "a Python number") -> Any:
         """The number inside a scalar whose value tracing knows."""
@@ -279,6 +279,8 @@ class Array:
         return bool(self.concrete("a Python bool"))
 
     def __index__(self) -> int:
+        if any(variant.element_type.is_integer for variant in self.storage.variants):
+            self._refuse("a Python int")
         if self.ndim or self.element_type.kind not in "biu":
             raise error_like(
                 TypeError, f"'{self.python_type.__name__}' object cannot be interpreted as an integer"

@@ -63,6 +63,9 @@ class Storage:
         self.identity: Array | int = 0
         # False at run time if the variable that held it was never assigned.
         self.assigned: Array | bool = True
+        # A number whose type depends on the path taken is, at run time, `variants[choice]`.
+        self.variants: tuple[Array, ...] = ()
+        self.choice: Array | int = 0
 
     def replace(self, value: graph.Value) -> None:
         scope = current().scope

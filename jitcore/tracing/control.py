@@ -33,6 +33,8 @@ from jitcore.tracing.merging import (
     map_leaves,
     possible_storages,
     same_object,
+    select_number,
+    variants_of,
 )
 from jitcore.tracing.regions import State, as_region, attempt, bound_outside, emit_branch, fail_when, leave
 
@@ -178,9 +180,23 @@ class _Loop:
                 replace(form, optional=Form.of(item).optional) if item is not UNBOUND else form
                 for form, item in zip(forms, finals, strict=True)
             ]
-        after = [form.wrap(outputs[3 * number : 3 * number + 3]) for number, form in enumerate(forms)]
+        supply, after = iter(outputs), []
+        for form, start, item in zip(forms, starts, finals, strict=True):
+            array = form.wrap([next(supply) for _ in form.new_values()[0]])
+            if form.types and item is not UNBOUND and not variants_of(item):
+                array = self._last_variant(array, item, start)
+            after.append(array)
         link_twins(after, [finals] if self.runs else [finals, starts])
         return self._replace_carried(after)
+
+    def _last_variant(self, number: Array, final: Any, start: Any) -> Array:
+        """`number`, which every iteration leaves with the type of `final`, so the loop need not track it."""
+        last = variants_of(number)[Form.of(number).types.index(Form.of(final).possible_types[0])]
+        if self.runs:
+            return last
+        if self.axis is None or start is UNBOUND:
+            return number
+        return select_number(_flag(index.less(0, self.axis.extent)), last, start)
 
     def _carried_leaves(self, state: State) -> list[Any]:
         found: list[tuple[Any, Any]] = []
@@ -208,7 +224,7 @@ class _Loop:
             if isinstance(before, Array) and len(before.extents) == len(final.extents):
                 extents = zip(form.extents, before.extents, final.extents, strict=True)
                 final = replace(final, extents=tuple(old if a == b else b for old, a, b in extents))
-            joined: Form = form.join(final, widening=True).holding(start).holding(after)
+            joined: Form = form.join(final).holding(start).holding(after)
             short = (
                 self.axis is not None and isinstance(self.axis.extent, int) and self.axis.extent <= SHORT_LOOP
             )

@@ -12,8 +12,8 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError
 from jitcore.ir import graph, scalar
-from jitcore.ir.dtypes import BOOL, INDEX, INT64, DType, dtype_of
-from jitcore.ir.expr import Index, Var
+from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INDEX, INT64, DType, dtype_of
+from jitcore.ir.expr import Const, Expr, Index, Var
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value, same_view
 from jitcore.tracing.builder import AMBIGUOUS_WRITE, Storage, current
@@ -21,6 +21,9 @@ from jitcore.tracing.builder import AMBIGUOUS_WRITE, Storage, current
 # The value of a variable that has not been assigned on some path.
 UNBOUND: Final = type("Unbound", (), {"__repr__": lambda self: "<unbound>"})()
 
+NumberType = tuple[DType, Kind]
+# NumPy computes in these as Python does in its own number types.
+_WIDE = (BOOL, INT64, FLOAT64, COMPLEX128)
 
 # Merged storage that may stand for only a part of one of its twins.
 _parts: weakref.WeakSet[Storage] = weakref.WeakSet()
@@ -34,6 +37,16 @@ def is_number(item: object) -> bool:
     if isinstance(item, Array):
         return item.kind is not Kind.ARRAY
     return type(item) in primitives.PYTHON_SCALARS or isinstance(item, np.number | np.bool_)
+
+
+def variants_of(item: object) -> tuple[Array, ...]:
+    """What a number may be at run time, if its type depends on the path taken."""
+    return item.storage.variants if isinstance(item, Array) else ()
+
+
+def has_narrow_variant(item: object) -> bool:
+    """Whether computing in the common type of a number's variants could round or wrap differently."""
+    return any(variant.element_type not in _WIDE for variant in variants_of(item))
 
 
 def is_constant(item: object) -> bool:
@@ -83,7 +96,9 @@ class Form:
     """The type of a variable that flows out of a branch or round a loop. An extent of None varies.
 
     Such a variable is three values of the graph: its contents, whether it was assigned, and its identity.
-    The last two are dropped again unless something reads them.
+    A number that has one of several `types` is held in their common type. Its identity is the position of
+    its true type, and one more value follows for each type. All but the contents are dropped again unless
+    something reads them.
     """
 
     dtype: DType
@@ -92,13 +107,15 @@ class Form:
     order: tuple[int, ...] | None = None
     optional: bool = False
     writeable: bool = True
+    types: tuple[NumberType, ...] = ()
 
     @staticmethod
     def of(item: Any) -> Form:
         if isinstance(item, Array):
             optional = item.storage.assigned is not True
             writeable = item.writeable and item.storage.writeable
-            return Form(item.element_type, item.kind, item.extents, item.order, optional, writeable)
+            types = tuple((variant.element_type, variant.kind) for variant in variants_of(item))
+            return Form(item.element_type, item.kind, item.extents, item.order, optional, writeable, types)
         if not is_number(item):
             raise MismatchError(f"a variable holds a different {type(item).__name__} on different paths")
         return Form(
@@ -108,12 +125,17 @@ class Form:
     def describe(self) -> str:
         return f"{self.dtype} {self.kind.value}" + (f" of rank {len(self.extents)}" if self.extents else "")
 
-    def join(self, other: Form, widening: bool = False) -> Form:
-        """The form that holds both. `widening` lets a NumPy scalar change type, as accumulators do."""
+    @property
+    def possible_types(self) -> tuple[NumberType, ...]:
+        return self.types or ((self.dtype, self.kind),)
+
+    def join(self, other: Form) -> Form:
+        """The form that holds both."""
         dtype, kind = self.dtype, self.kind
+        types = {*self.possible_types, *other.possible_types}
         if (dtype, kind) != (other.dtype, other.kind) or len(self.extents) != len(other.extents):
             weak = [form.kind is Kind.PYTHON_SCALAR for form in (self, other)]
-            if self.extents or other.extents or not (any(weak) or widening or dtype is other.dtype):
+            if self.extents or other.extents:
                 raise MismatchError(
                     f"a variable is a {self.describe()} on one path and a {other.describe()} on another"
                 )
@@ -130,10 +152,17 @@ class Form:
             self.order,
             self.optional or other.optional,
             self.writeable or other.writeable,
+            tuple(sorted(types, key=lambda pair: (pair[0].numpy.num, pair[1].value)))
+            if len(types) > 1
+            else (),
         )
 
     def holding(self, item: Any) -> Form:
-        """Widened if `item` is a Python int that does not fit, like -1 among unsigned values."""
+        """Widened if `item` is a Python int that may not fit, like -1 among unsigned values."""
+        if isinstance(item, Array) and item.python_type is int:
+            if not isinstance(known := item.known, Const):
+                return replace(self, dtype=INT64) if self.dtype.is_integer and self.dtype.size < 8 else self
+            item = int(known.value)
         if (
             type(item) is int
             and self.dtype.is_integer
@@ -160,11 +189,12 @@ class Form:
             graph.Value(self.dtype, tuple(shape), self.order),
             graph.Value(BOOL, ()),
             graph.Value(INT64, ()),
+            *(graph.Value(dtype, ()) for dtype, _ in self.types if dtype is not self.dtype),
         ]
         return values, sizes
 
     def flatten(self, item: Any) -> list[graph.Value]:
-        """The three values for `item`. The first is new, so it may be consumed."""
+        """The values for `item`. The first is new, so it may be consumed."""
         flags: list[Any] = [item is not UNBOUND, 0]
         if item is UNBOUND:
             shape = [0 if extent is None else extent for extent in self.extents]
@@ -176,7 +206,29 @@ class Form:
                 self._check_range(Array.holding(array.contents()))
             contents = copy_value(array.contents(), self.order)
             contents = primitives.converted(Array.holding(contents), self.dtype).read()
+        if self.types:
+            flags[1:] = self._flatten_variants(item)
         return [contents, *(primitives.as_array(flag).read() for flag in flags)]
+
+    def _flatten_variants(self, item: Any) -> list[Any]:
+        array = primitives.as_array(0 if item is UNBOUND else item)
+        positions = [0] if item is UNBOUND else list(map(self.types.index, Form.of(array).possible_types))
+        given = dict(zip(positions, variants_of(array) or [array], strict=True))
+
+        def renumbered(old: Expr) -> Expr:
+            new = scalar.constant(INT64, positions[0])
+            for number, position in enumerate(positions[1:], 1):
+                new = scalar.select(scalar.equal(old, number), scalar.constant(INT64, position), new)
+            return new
+
+        values = [
+            primitives.converted(Array.holding(copy_value(given[position].contents())), dtype)
+            if position in given
+            else dtype.numpy.type(0)
+            for position, (dtype, _) in enumerate(self.types)
+            if dtype is not self.dtype
+        ]
+        return [primitives.elementwise(renumbered, array.storage.choice), *values]
 
     def _check_range(self, number: Array) -> None:
         """A Python int that becomes a narrower type must not wrap."""
@@ -195,6 +247,15 @@ class Form:
             array.storage.assigned = Array.holding(values[1])
         if self.kind is Kind.ARRAY:
             array.storage.identity = Array.holding(values[2])
+        if self.types:
+            others = iter(values[3:])
+            array.storage.choice = Array.holding(values[2])
+            array.storage.variants = tuple(
+                Array.holding(values[0] if dtype is self.dtype else next(others), kind)
+                for dtype, kind in self.types
+            )
+            for variant in array.storage.variants:
+                variant.storage.assigned = array.storage.assigned
         return array
 
 
@@ -202,6 +263,14 @@ def join_forms(left: Any, right: Any) -> Form:
     if left is UNBOUND or right is UNBOUND:
         return replace(Form.of(right if left is UNBOUND else left), optional=True)
     return Form.of(left).join(Form.of(right)).holding(left).holding(right)
+
+
+def select_number(condition: Array, left: Any, right: Any) -> Array:
+    """`left if condition else right`, without a branch."""
+    form = join_forms(left, right)
+    pairs = zip(form.flatten(left), form.flatten(right), strict=True)
+    chosen = [primitives.elementwise(scalar.select, condition, *map(Array.holding, pair)) for pair in pairs]
+    return form.wrap([array.read() for array in chosen])
 
 
 def possible_storages(item: Any) -> set[Storage]:
