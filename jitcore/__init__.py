@@ -21,6 +21,7 @@ from jitcore.environment import (
 )
 from jitcore.errors import BackendError, FallbackWarning, JitcoreError, ModelError, UnsupportedError
 from jitcore.ir.graph import Graph
+from jitcore.tracing.authoring import compute, elementwise
 from jitcore.tracing.operator import op
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ __all__ = [
     "ModelError",
     "Tag",
     "UnsupportedError",
+    "compute",
+    "elementwise",
     "jit",
     "load",
     "op",

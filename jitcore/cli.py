@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import jitcore
+from jitcore import survey
 from jitcore.demo import report
 from jitcore.serialize import summary
 
@@ -46,6 +47,12 @@ def demo() -> None:
     """Compile, check, time and save a small network."""
     for line in report():
         click.echo(line)
+
+
+@main.command()
+def devices() -> None:
+    """List the backends and devices, and say which would be chosen and why."""
+    click.echo("\n".join(survey.lines()))
 
 
 @main.command()

@@ -27,8 +27,7 @@ _INFIX = {
 _WRAPPING = {"add": "+", "subtract": "-", "negate": "-", "multiply": "*", "shift_left": "<<"}
 # Operations that NumPy has under another name. The rest of its own go by theirs.
 _NUMPY_NAMES = {
-    **{name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")},
-    **{"pow": "power"},
+    name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 }
 SPECIAL_FUNCTIONS = {"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma, "tgamma": math.gamma}
 
@@ -47,6 +46,11 @@ def _like_c(name: str, function: Callable[[float], float]) -> Callable[[float], 
 
 def _convert(value: Any, kind: type[np.generic]) -> Any:
     return np.asarray(value).astype(kind)[()]
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """For a lone exponent of 0.5 NumPy takes a square root, which differs from C's `pow` at -inf and -0."""
+    return np.power([base, base], [exponent, exponent])[0]
 
 
 def truncated(dividend: Any, divisor: Any) -> Any:
@@ -68,6 +72,7 @@ def interpreter_namespace() -> dict[str, Any]:
         "inf": math.inf,
         "nan": math.nan,
         "convert": _convert,
+        "power": _power,
         "truncated": truncated,
         "reinterpret": _reinterpret,
         **special,
@@ -152,6 +157,7 @@ class PythonWriter(SourceWriter):
                 "negate": f"({kind}(0) - {first})" if dtype.is_integer else f"(-{first})",
                 "not": f"(~{first})",
                 "multiply_add": f"({first} * {operands[len(operands) // 2]} + {last})",
+                "pow": f"power({listed})",
                 **{name: f"{kind}({name}({listed}))" for name in SPECIAL_FUNCTIONS},
             }.get(operation, f"np.{_NUMPY_NAMES.get(operation, operation)}({listed})")
         # Numba widens narrow integers as it computes, so they are wrapped back each time.

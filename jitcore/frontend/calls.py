@@ -85,7 +85,9 @@ def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]
 
     if isinstance(item, Operator):
         is_ours = package_of(item.definition) == "jitcore"
-        return item.trace(item.definition if is_ours else part("definition"), arguments, keywords)
+        return identity_of(outside).trace(
+            item.definition if is_ours else part("definition"), arguments, keywords
+        )
     if is_jitted(item):
         return callee(part("traced_function"))(*arguments, **keywords)
     if numba_calls.is_numba(item):

@@ -17,6 +17,8 @@ STABLE_PACKAGES = frozenset({
     "numpy", "operator", "scipy", "typing",
 })  # fmt: skip
 INDEX_OBJECTS = tuple(type(item) for item in (np.mgrid, np.ogrid, np.r_, np.c_, np.s_))
+# These ship with the compiler, but stand for a user's code and are traced like it.
+_USER_PROGRAMS = ("jitcore.demo", "jitcore.testing.programs")
 
 _PURE_BUILTINS = frozenset({
     "abs", "all", "any", "bin", "chr", "divmod", "format", "hex", "iter", "len", "max", "min", "oct", "ord",
@@ -54,8 +56,7 @@ def module_of(item: Any) -> str:
 
 def package_of(item: Any) -> str:
     module = module_of(item)
-    # The demo is a user's program that happens to ship with the compiler.
-    package = module if module == "jitcore.demo" else module.partition(".")[0]
+    package = module if module in _USER_PROGRAMS else module.partition(".")[0]
     return package.removeprefix("_") if package in sys.stdlib_module_names else package
 
 

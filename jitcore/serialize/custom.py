@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import struct
 from collections.abc import Iterable, Mapping
@@ -45,8 +46,16 @@ def read_options(operator: Operator, stored: NDArray[np.uint8] | None) -> dict[s
 
 
 def written_options(options: Mapping[str, Any]) -> NDArray[np.uint8]:
-    raw = options[RAW_OPTIONS] if RAW_OPTIONS in options else flexbuffers.Dumps(dict(options))
+    raw = options[RAW_OPTIONS] if RAW_OPTIONS in options else flexbuffers.Dumps(_plain(options))
     return np.frombuffer(raw, np.uint8)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [*map(_plain, value)]
+    return value.value if isinstance(value, enum.Enum) else value
 
 
 def _by_name(members: Iterable[object]) -> dict[str, Operator]:

@@ -7,14 +7,17 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, overload
 
+from jitcore.errors import error_like
 from jitcore.ir import graph
 from jitcore.tracing.array import Array, Kind, copy_value
 from jitcore.tracing.builder import Storage, current, is_tracing
+from jitcore.tracing.option_types import annotation_of, checked_option
 from jitcore.tracing.primitives import as_array
 
 
 class Operator:
-    """A pure function of arrays. Its keyword-only parameters are its options.
+    """A pure function of arrays. Its keyword-only parameters are its options: values that are
+    compiled in, and checked against their annotations.
 
     `builtin` names the Circle operator that it is saved as and loaded from, and `options_table` the table
     whose fields its options are. Without them it is saved as whatever its definition uses.
@@ -46,9 +49,18 @@ class Operator:
         return f"<operator {self.name}>"
 
     @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.definition)
+
+    @functools.cached_property
     def option_parameters(self) -> dict[str, inspect.Parameter]:
-        parameters = inspect.signature(self.definition).parameters.values()
-        return {item.name: item for item in parameters if item.kind is item.KEYWORD_ONLY}
+        return {
+            name: item for name, item in self._signature.parameters.items() if item.kind is item.KEYWORD_ONLY
+        }
+
+    @functools.cached_property
+    def _types(self) -> dict[str, Any]:
+        return {name: annotation_of(item, self.definition) for name, item in self.option_parameters.items()}
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if not is_tracing():
@@ -58,13 +70,39 @@ class Operator:
     def trace(
         self, definition: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
-        """One call, whose options are completed with their defaults. `definition` may be a rewritten one."""
+        """One call. `definition` may be a rewritten one."""
+        return self.record(definition, *self.bind(arguments, options))
+
+    def eagerly(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        """What the definition gives when Python runs it on NumPy's own arrays."""
+        arguments, options = self.bind(arguments, options)
+        return self.definition(*arguments, **options)
+
+    def bind(
+        self, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The operands by position, and every option: checked, converted, or else its default."""
+        signature = self._signature
+        if all(item.kind is not item.VAR_KEYWORD for item in signature.parameters.values()):
+            for name in sorted(options.keys() - signature.parameters.keys()):
+                known = ", ".join(self.option_parameters) or "none"
+                raise error_like(TypeError, f"{self.name} has no option {name}; it has {known}")
+        for name, item in self.option_parameters.items():
+            if item.default is item.empty and name not in options:
+                raise error_like(TypeError, f"{self.name} needs the option {name}")
+        try:
+            bound = signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise error_like(TypeError, f"{self.name}: {error}") from None
         if not options.keys() <= self.option_parameters.keys():
-            bound = inspect.signature(self.definition).bind(*arguments, **options)
             bound.apply_defaults()
-            arguments, options = bound.args, bound.kwargs
-        defaults = {name: p.default for name, p in self.option_parameters.items() if p.default is not p.empty}
-        return self.record(definition, arguments, {**defaults, **options})
+        given = {name: item.default for name, item in self.option_parameters.items()} | bound.kwargs
+        for name, value in given.items():
+            # `size: int = None` is an old way to write an optional.
+            is_left_out = value is None and name in self._types and signature.parameters[name].default is None
+            annotation = Any if is_left_out else self._types.get(name, Any)
+            given[name] = checked_option(self.name, name, annotation, value)
+        return bound.args, given
 
     def record(
         self, definition: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]

@@ -38,6 +38,7 @@ def _reinterpret(context: Any, value: Any, source: Any, kind: Any) -> Any:
 
 _COMPILED_NAMES = {
     "convert": intrinsic(_convert),
+    "power": np.power,
     "truncated": numba.njit(truncated, error_model="numpy"),
     "reinterpret": intrinsic(_reinterpret),
     **SPECIAL_FUNCTIONS,
