@@ -43,7 +43,7 @@ MATH_FUNCTIONS = {
     **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
     **dict.fromkeys(["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 1),
     **dict.fromkeys(["erf", "erfc", "lgamma", "tgamma"], 1),
-    **dict.fromkeys(["pow", "atan2", "hypot", "fmod", "nextafter"], 2),
+    **dict.fromkeys(["pow", "atan2", "hypot", "fmod"], 2),
 }
 COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 
