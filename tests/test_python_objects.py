@@ -135,3 +135,12 @@ def test_an_axis_has_to_be_an_integer():
     with pytest.raises(TypeError, match="cannot be interpreted as an integer") as caught:
         jitcore.jit(lambda x: x.sum(axis=0.5), backend="llvm")(noise(3))
     assert isinstance(caught.value, jitcore.JitcoreError)
+
+
+def test_equal_ranges_and_sets_are_told_apart():
+    def function(x, span, members):
+        return x + span.start, x * max(members)
+
+    jitted, x = jitcore.jit(function, backend="llvm", strict=True), np.arange(3)
+    for span, member in (range(0), 1), (range(3, 3), 1), (range(3, 3), 1.0):
+        assert_same(jitted(x, span, frozenset([member])), function(x, span, frozenset([member])))

@@ -95,6 +95,8 @@ class World:
         self.guards.typed(source, kind)
         if isinstance(item, _VALUES):
             self.guard(f"{source} == {self.hold(item)}")
+            if kind in (range, frozenset):  # equal ones may differ, in their bounds or their members' types
+                self.guard(f"{source} is {self.hold(item)} or repr({source}) == {self.hold(repr(item))}")
             return item
         if isinstance(item, np.ndarray | np.generic | Array | Iterator):
             raise UnsupportedError(f"a {kind.__name__} cannot be compiled")
