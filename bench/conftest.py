@@ -1,9 +1,12 @@
+import os
 import statistics
 
 import pytest
 
 from .contenders import measure
 
+# First calls are timed too, so they must not find their programs on disk.
+os.environ["JITCORE_COMPILER_CACHE_MAX_TOTAL_SIZE"] = "0"
 ROUNDS = 9
 _measured = {}
 

@@ -1,4 +1,4 @@
-"""The first call of a new function, in a process that has compiled something before."""
+"""Timings within one process: a new function's first call, and what authoring an operator costs."""
 
 import itertools
 
@@ -26,3 +26,17 @@ def test_first_call(benchmark, function, contender):
         return np.asarray(decorate(lambda x: function(namespace, x))(x))
 
     benchmark.pedantic(first_call, setup=lambda: ((next(arrays),), {}), rounds=15, warmup_rounds=1)
+
+
+@jitcore.op
+def authored_softmax(x):
+    return softmax(np, x)
+
+
+@pytest.mark.benchmark(group="a user's operator and the built-in one")
+@pytest.mark.parametrize("name", ["authored", "built-in"])
+def test_authored_operator(benchmark, name):
+    operator = authored_softmax if name == "authored" else jitcore.ops.softmax
+    x = np.random.default_rng(0).standard_normal((1000, 1000), "float32")
+    operator(x)
+    benchmark(operator, x)

@@ -32,8 +32,8 @@ _lock = threading.RLock()
 def compiling() -> Iterator[None]:
     """Held while tracing or compiling: expressions are interned in one table, so threads take turns.
 
-    The cycle collector rests meanwhile. It would only walk the growing IR again and again, which makes a large
-    model's trace a third slower.
+    The cycle collector rests meanwhile. It would only walk the growing IR again and again, which makes a
+    large model's trace a third slower.
     """
     with _lock:
         was_collecting = gc.isenabled()
