@@ -37,7 +37,7 @@ def register(monkeypatch):
 
 
 def python(*arguments, path=ROOT, **variables):
-    variables = os.environ | variables | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, path]))}
+    variables = os.environ | variables | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, path, *sys.path]))}
     done = subprocess.run([sys.executable, *arguments], env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout

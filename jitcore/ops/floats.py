@@ -127,8 +127,9 @@ def nextafter(start: Expr, goal: Expr) -> Expr:
     bits = scalar.bitcast(start, unsigned)
     from_zero = scalar.bitcast(goal, unsigned) & 1 << unsigned.bits - 1 | 1
     moved = select(equal(x, 0), from_zero, select((x < y) ^ (x < 0), bits + 1, bits - 1))
-    # Between equal zeros C gives the goal, and NumPy's own float16 the start.
-    stays = scalar.is_nan(x) | (equal(x, y) & (start.dtype is FLOAT16))
+    # Between equal zeros C gives the goal. In float16, some versions of NumPy give the start.
+    zero = start.dtype.numpy.type(0)
+    stays = scalar.is_nan(x) | (equal(x, y) & bool(np.signbit(np.nextafter(-zero, zero))))
     return select((x < y) | (x > y), scalar.bitcast(moved, start.dtype), select(stays, start, goal))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, INDEX
-from jitcore.ir.expr import TRUE, Expr, Index, Lane, walk
+from jitcore.ir.expr import TRUE, Expr, Index, Lane, as_expr, is_apply, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
@@ -19,6 +19,7 @@ from jitcore.ir.statement import (
     all_statements,
     contains,
     map_blocks,
+    map_expressions,
     nest,
     repeat,
     substitute,
@@ -37,7 +38,7 @@ def as_loops(block: Block, vector_bytes: int) -> Block:
     result: list[Statement] = []
     for statement in block:
         if isinstance(statement, Stage):
-            result += _stage_loops(statement, vector_bytes)
+            result += _versioned_loops(statement, vector_bytes)
         else:
             result.append(map_blocks(statement, lambda inner: as_loops(inner, vector_bytes)))
     return tuple(result)
@@ -82,6 +83,28 @@ def _lane_count(stage: Stage, axis: Axis, vector_bytes: int) -> int:
     while (lanes > 2 and lanes >= 2 * index.typical(axis.extent)) or lanes > 64:
         lanes //= 2
     return lanes
+
+
+def _versioned_loops(stage: Stage, vector_bytes: int) -> Block:
+    """A size that is only known at run time may turn out to be one and broadcast, which multiplies a position
+    by zero instead of one. That is rare, so only the case where nothing does gets vectors."""
+    nodes = (
+        walk(all_expressions([stage])) if vector_bytes and stage.is_innermost and not stage.reduction else []
+    )
+    factors = [
+        node
+        for node in nodes
+        if is_apply(node, "select") and node.operands[1:] == (1, 0)
+        if node.variables.isdisjoint(stage.writes) and not node.buffers
+    ]
+    if not factors:
+        return _stage_loops(stage, vector_bytes)
+    (usual,) = map_expressions(
+        (stage,), scalar.Rewriter(lambda node: as_expr(1) if node in factors else node)
+    )
+    assert isinstance(usual, Stage)
+    condition = scalar.all_of(factor.operands[0] for factor in factors)
+    return when(condition, _stage_loops(usual, vector_bytes), _stage_loops(stage, 0))
 
 
 def _stage_loops(stage: Stage, vector_bytes: int) -> Block:

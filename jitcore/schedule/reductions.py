@@ -13,9 +13,9 @@ from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, make_stage
 from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, nest, repeat
 
-# Terms that a float accumulator takes before it is added to a compensated total. NumPy's pairwise sum
-# has runs of 16 and then a tree; this has longer runs and then no further error.
-_RUN = 32
+# Terms that a float accumulator takes before it is added to a compensated total. NumPy's pairwise sum has
+# runs of the same length, and then a tree.
+_RUN = 16
 # Rows that are read side by side. Many more would be beyond the prefetcher, and the ways of the cache.
 _BAND = 8
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import jitcore
-from jitcore.errors import UnsupportedError
 from tests.ops.agreement import assert_raises_alike
 from tests.ops.reduction_cases import agree, agree_at_any_size, sample
 from tests.support import noise
@@ -59,6 +58,7 @@ def test_errors(function):
     assert_raises_alike(function, noise(3, 4))
 
 
-def test_singular_values_are_not_compiled():
-    with pytest.raises(UnsupportedError, match="singular values"):
-        jitcore.jit(lambda x: np.linalg.norm(x, 2), strict=True)(noise(3, 4))
+def test_singular_values_come_from_a_library_call():
+    jitted, x = jitcore.jit(lambda x: np.linalg.norm(x, 2), strict=True), noise(3, 4)
+    assert jitted(x) == np.linalg.norm(x, 2)
+    assert jitted.explain(x).library_calls

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def resolve(description: Sequence[Any], resources: Resources) -> object:
         case ["raise"]:
             return functools.partial(_raise, resources.failures)
         case ["callback", number, arguments, results]:
-            return functools.partial(_run_callback, resources.functions[number], arguments, results)
+            return _Callback(resources.functions[number], arguments, results)
     return pkgutil.resolve_name(description[1])
 
 
@@ -36,21 +36,32 @@ def _raise(failures: Sequence[Failure], number: int, *details: int) -> None:
     raise failures[number - 1].exception(list(details))
 
 
-def _run_callback(
-    function: Callable[..., Sequence[Any]],
-    arguments: list[Form],
-    results: list[Form],
-    table: int,
-    *unused: int,
-) -> None:
-    """`table` holds the address, shape and strides of each array in turn."""
-    forms = arguments + results
-    numbers = iter((ctypes.c_int64 * sum(1 + 2 * rank for _, rank in forms)).from_address(table))
-    arrays = []
-    for name, rank in forms:
-        address, shape, strides = next(numbers), *([next(numbers) for _ in range(rank)] for _ in range(2))
-        memory = (ctypes.c_char * (span_of(shape, strides) * np.dtype(name).itemsize)).from_address(address)
-        arrays.append(strided(memory, np.dtype(name), shape, strides))
-    count = len(arguments)
-    for target, result in zip(arrays[count:], call_back(function, arrays[:count]), strict=True):
-        target[...] = result
+class _Callback:
+    """Called with the address of a table that holds the address, shape and strides of each array in turn."""
+
+    def __init__(
+        self, function: Callable[..., Sequence[Any]], arguments: list[Form], results: list[Form]
+    ) -> None:
+        self.function, self.count, self.forms = function, len(arguments), arguments + results
+        self.table_type = ctypes.c_int64 * sum(1 + 2 * rank for _, rank in self.forms)
+        # A loop passes the same table every time, and making its arrays costs more than most calls.
+        self.latest: tuple[bytes | None, list[Any]] = None, []
+
+    def __call__(self, address: int, *unused: int) -> None:
+        table, (known, arrays) = self.table_type.from_address(address), self.latest
+        if (contents := bytes(table)) != known:
+            _, arrays = self.latest = contents, self._arrays(iter(table))
+        for target, result in zip(
+            arrays[self.count :], call_back(self.function, arrays[: self.count]), strict=True
+        ):
+            target[...] = result
+
+    def _arrays(self, numbers: Iterator[int]) -> list[Any]:
+        arrays = []
+        for name, rank in self.forms:
+            address, shape, strides = next(numbers), *([next(numbers) for _ in range(rank)] for _ in range(2))
+            memory = (ctypes.c_char * (span_of(shape, strides) * np.dtype(name).itemsize)).from_address(
+                address
+            )
+            arrays.append(strided(memory, np.dtype(name), shape, strides))
+        return arrays

@@ -11,6 +11,7 @@ import pyopencl as cl
 from jitcore.environment import CLEnvironmentOptions, EnvironmentOptions, Tag
 from jitcore.errors import BackendError, ForkedError
 
+_LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
 # The process that first reached the drivers, and the directory that they were sought in.
 _started: tuple[int, Path | None] | None = None
 
@@ -28,7 +29,9 @@ def all_devices(directory: Path | None) -> list[Any]:
         raise BackendError(f"drivers cannot be sought in {directory}: a process loads them only once")
     if directory is not None and not directory.is_dir():
         raise BackendError(f"runtime_library_dir is {directory}, which is not a directory")
-    _started, before = _started or (os.getpid(), directory), os.environ.get("OCL_ICD_VENDORS")
+    _started = _started or (os.getpid(), directory)
+    # The loader reads these on its first call. The second names more drivers, wherever they are.
+    saved = {name: os.environ.pop(name) for name in _LOADER_VARIABLES if directory and name in os.environ}
     os.environ.update({"OCL_ICD_VENDORS": f"{directory}{os.sep}"} if directory else {})
     try:
         platforms = cl.get_platforms()
@@ -38,7 +41,7 @@ def all_devices(directory: Path | None) -> list[Any]:
     finally:
         if directory:
             del os.environ["OCL_ICD_VENDORS"]
-            os.environ.update({} if before is None else {"OCL_ICD_VENDORS": before})
+            os.environ.update(saved)
     devices = [device for platform in platforms for device in platform.get_devices()]
     return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
 
