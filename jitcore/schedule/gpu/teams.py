@@ -248,14 +248,14 @@ class _Team:
         def gather(
             targets: tuple[Var, ...], buffers: list[Buffer], count: Index, start: Index, stride: Index
         ) -> Block:
-            def merge(k: Index) -> Block:
-                return (
-                    Assign(
-                        targets, combiner(targets, [Load(buffer, [start + k * stride]) for buffer in buffers])
-                    ),
-                )
-
-            return (Assign(targets, combiner.identity), *repeat(count, merge, "k", unroll=True))
+            # As a tree, whose rounding errors do not pile up in a sum.
+            terms = [
+                tuple[Expr, ...](Load(buffer, [start + k * stride]) for buffer in buffers)
+                for k in range(index.typical(frame.actual(count)))
+            ]
+            while len(terms) > 1:
+                terms = list(map(combiner, terms[::2], terms[1::2]))
+            return (Assign(targets, terms[0]),)
 
         lead = when(
             frame.item < leaders,
