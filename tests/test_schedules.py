@@ -146,3 +146,11 @@ def test_a_long_function_compiles():
         return x
 
     assert_same(jitcore.jit(long, backend="llvm", strict=True)(noise(16)), long(noise(16)))
+
+
+def test_a_size_that_turns_out_to_be_one_broadcasts(backend):
+    def shifted(x, counts):
+        return np.where(x[: counts[0]] > x[: counts[1]][::-1], 1.0, 0.0)
+
+    for counts in ([40, 40], [40, 1], [1, 40]):
+        check(shifted, noise(50), np.array(counts), backend=backend)

@@ -94,7 +94,7 @@ def _versioned_loops(stage: Stage, vector_bytes: int) -> Block:
     factors = [
         node
         for node in nodes
-        if is_apply(node, "select") and index.plain_all(node.operands[1:]) == (1, 0)
+        if node.dtype is INDEX and is_apply(node, "select") and index.plain_all(node.operands[1:]) == (1, 0)
         if node.variables.isdisjoint(stage.writes) and not node.buffers
     ]
     if not factors:

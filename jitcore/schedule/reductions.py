@@ -23,7 +23,8 @@ _BAND = 8
 class Accumulator:
     """The running state of a reduction: one value per element of its tuple, in each of `lanes`."""
 
-    def __init__(self, combiner: Combiner, lanes: int = 1) -> None:
+    def __init__(self, combiner: Combiner, lanes: int = 1, terms_per_step: int = 1) -> None:
+        self._run = max(_RUN // terms_per_step, 1)
         self.combiner = combiner
         self.values = tuple(Var("partial", item.dtype, lanes=lanes) for item in combiner.identity)
         self._sums = [
@@ -53,15 +54,15 @@ class Accumulator:
         unroll: bool = False,
     ) -> Block:
         """Runs `body`, which calls `add`, for each step. The loop itself is run `before` times."""
-        if not self._sums or index.interval(steps * before)[1] <= _RUN:
+        if not self._sums or index.interval(steps * before)[1] <= self._run:
             return repeat(steps, body, name, unroll)
         self._compensated = True
 
         def run(number: Index) -> Block:
-            count = index.plain(index.minimum(_RUN, steps - number * _RUN))
-            return (*repeat(count, lambda step: body(number * _RUN + step), name), self._flush())
+            count = index.plain(index.minimum(self._run, steps - number * self._run))
+            return (*repeat(count, lambda step: body(number * self._run + step), name), self._flush())
 
-        return repeat(index.ceil_divide(steps, _RUN), run, "run")
+        return repeat(index.ceil_divide(steps, self._run), run, "run")
 
     def _flush(self) -> Statement:
         totals, errors = [], []

@@ -199,7 +199,9 @@ class _Team:
         frame, steps = self.frame, self._steps(stage.points)
         extents = frame.extents(stage.extents)
         points, position, lane = index.product(extents), Var("position", lower=0), Var("lane", lower=0)
-        accumulator = Accumulator(stage.reduction.combiner) if stage.reduction else None
+        accumulator = (
+            Accumulator(stage.reduction.combiner, terms_per_step=self.width) if stage.reduction else None
+        )
         body = (*as_loops(stage.body, 0), *([accumulator.add(stage.reduced_values)] if accumulator else []))
         body = _own_temporaries(body, frame)
 
