@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from jitcore.backends import registry
 from jitcore.backends.base import Backend, DeviceArray
 from jitcore.environment import EnvironmentOptions, Tag
@@ -25,10 +27,11 @@ _WORTHWHILE_SECONDS = 0.01
 
 
 def choose_backend(
-    whole: graph.Graph, arguments: Sequence[Any], name: str | None, layers: registry.Layers
+    whole: graph.Graph | Workload, arguments: Sequence[Any], name: str | None, layers: registry.Layers
 ) -> tuple[Backend, str]:
     """The backend and the reason for it. One that is asked for and cannot serve is an error."""
-    dtypes = {value.dtype.numpy for node in graph.all_nodes(whole.nodes) for value in node.inputs}
+    workload = whole if isinstance(whole, Workload) else Workload.of(whole, arguments)
+    dtypes = set(map(np.dtype, workload.dtypes))
     choice = registry.requested_backend(name, layers)
     # Backends that were started for different environments may yet have one queue, and so one memory.
     owners = (item.backend for item in arguments if isinstance(item, DeviceArray))
@@ -43,8 +46,7 @@ def choose_backend(
             )
         choice = home, "the arguments are on its device"
     if choice is None:
-        estimate = _Estimate.of(whole, arguments)
-        return registry.automatic_backend(layers, estimate.pays_on, lambda backend: backend.refusal(dtypes))
+        return registry.automatic_backend(layers, workload.pays_on, lambda backend: backend.refusal(dtypes))
     if refusal := choice[0].refusal(dtypes):
         raise BackendError(refusal)
     return choice
@@ -73,18 +75,22 @@ def _backend_on(queue: Any) -> Any:
 
 
 @dataclass
-class _Estimate:
+class Workload:
+    """All that placement needs to know of a graph, in fields that JSON can hold."""
+
+    dtypes: list[str]
     transferred: float = 0
     parallel: float = 0
     serial: float = 0
     launches: float = 0
 
     @staticmethod
-    def of(whole: graph.Graph, arguments: Sequence[Any]) -> _Estimate:
+    def of(whole: graph.Graph, arguments: Sequence[Any]) -> Workload:
         returned = sum(map(_bytes, [*whole.outputs, *whole.writes]))
-        estimate = _Estimate(sum(getattr(item, "nbytes", 0) for item in arguments) + returned)
-        estimate._count(whole.nodes, 1)
-        return estimate
+        dtypes = {value.dtype.numpy.name for node in graph.all_nodes(whole.nodes) for value in node.inputs}
+        workload = Workload(sorted(dtypes), sum(getattr(item, "nbytes", 0) for item in arguments) + returned)
+        workload._count(whole.nodes, 1)
+        return workload
 
     def _count(self, nodes: Sequence[graph.Node], repeats: int) -> None:
         for node in nodes:
