@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -115,6 +116,16 @@ class Store(Statement):
         return replace(self, indices=indices, value=expression(self.value), guard=expression(self.guard))
 
 
+class Order(enum.Enum):
+    """What is known about how the iterations of a loop depend on each other. Running them in turn is always
+    right; `lower.recurrences` takes apart the loops that may run otherwise."""
+
+    STRICT = "strict"
+    SCAN = "scan"  # only through running values under associative operations
+    ACCUMULATION = "accumulation"  # only through commutative updates of memory
+    SETTLING = "settling"  # the body ends in a branch, and once that is not taken, nothing happens any more
+
+
 @dataclass(frozen=True, eq=False)
 class For(Statement):
     """Runs `body` for each position in order. `unroll` asks for that where the extent is a constant."""
@@ -122,6 +133,7 @@ class For(Statement):
     axis: Axis
     body: Block
     unroll: bool = False
+    order: Order = Order.STRICT
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
