@@ -33,6 +33,7 @@ from jitcore.serialize import (
     packer,
     reader,
     schema,
+    verifier,
     writer,
 )
 from jitcore.serialize.custom import declared_operators
@@ -104,7 +105,7 @@ class Model:
         """The graph for the shapes in the file. Variables are extra inputs, and their next values outputs."""
         layouts = [(tensor.shape, None) for tensor in self._subgraph.inputs + self._variables]
         with compiling(), _naming(self._source):
-            self._graph = self._graph or importer.build_graph(self._subgraph, layouts)
+            self._graph = self._graph or importer.build_graph(self._source, self._subgraph, layouts)
         return self._graph
 
     def summary(self) -> dict[str, Any]:
@@ -147,7 +148,7 @@ class Model:
             return self._call_with_state(arrays)
         if is_tracing():
             with _naming(self._source):
-                results = importer.trace(self._subgraph, [*map(primitives.as_array, arrays)])
+                results = importer.trace(self._source, self._subgraph, [*map(primitives.as_array, arrays)])
             return tuple(result.copied() for result in results)
         executable = self._executable(arrays)
         self._latest, self._latest_within = (
@@ -191,7 +192,7 @@ class Model:
         if layouts == [(item.shape, None) for item in self._subgraph.inputs + self._variables]:
             return self.graph
         with _naming(f"{self._source} with inputs of shape {', '.join(str(item.shape) for item in arrays)}"):
-            return importer.build_graph(self._subgraph, layouts)
+            return importer.build_graph(self._source, self._subgraph, layouts)
 
     def _ordered(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """An input goes by the name in `inputs`, and by any that a signature gives it."""
@@ -280,7 +281,8 @@ def load(
     options = compiler.options
     plugins, _ = load_directory(options, Tag.COMPILER_PLUGIN_LIBRARY_DIR)
     with _naming(name):
-        file = magic.rewrite(container.unpack(data), options.get(Tag.MAGIC_NUMBER_CONFIGS, ()))
+        verifier.verify(file := container.unpack(data))
+        file = magic.rewrite(file, options.get(Tag.MAGIC_NUMBER_CONFIGS, ()))
         magic.verify(file, options.get(Tag.MAGIC_NUMBER_VERIFICATIONS, ()))
         main, signatures = reader.read(file, {**declared_operators(plugins), **(custom or {})})
     # One that cannot serve is an error now, not on the first call.

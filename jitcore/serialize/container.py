@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import copy
-import functools
 import io
 import mmap
-import struct
+import re
 import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from circle_schema import circle
 from numpy.typing import NDArray
 
 from jitcore.errors import ModelError
-from jitcore.serialize import schema
+from jitcore.serialize import limits, schema
+from jitcore.serialize.decoder import Decoder, damaged
 
 # An archive ends with this record, which is 22 bytes long, and a comment.
 _ZIP_END, _ZIP_END_REACH = b"PK\5\6", 22 + 0xFFFF
+# What people get in place of a model, by how it starts.
+_OTHER_FILES = {
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the file itself with `git lfs pull`",
+    rb"PK\x03\x04|PK\x05\x06|\0\0PK\x03\x04": "a zip archive; if it holds a model, unpack it",
+    rb"\x1f\x8b": "compressed with gzip; unpack it",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|!--)": "an HTML page; download the raw file",
+    rb"\x89HDF": "an HDF5 file, such as a Keras model; convert it",
+}
 
 
 @dataclass(frozen=True)
@@ -42,16 +47,20 @@ class ModelFile:
         if _ZIP_END not in self.source[-_ZIP_END_REACH:]:
             return []
         stream = io.BytesIO(self.source)
-        if not zipfile.is_zipfile(stream):
-            return []
         try:
+            if not zipfile.is_zipfile(stream):
+                return []
             with zipfile.ZipFile(stream) as archive:
-                return [(member, archive.read(member)) for member in archive.infolist()]
-        except (zipfile.BadZipFile, zlib.error, RuntimeError, ValueError, EOFError) as error:
+                size = sum(member.file_size for member in archive.infolist())
+                limits.require(size, limits.EXPANDED_BYTES, "the model's zip archive", "bytes")
+                return [(member, _unzipped(archive, member)) for member in archive.infolist()]
+        except ModelError:
+            raise
+        except Exception as error:  # zipfile meets damage with almost any error
             raise damaged(f"its zip archive cannot be read: {error}") from None
 
     def operator_code(self, operator: Any) -> Any:
-        return entry(self.tables.operatorCodes, operator.opcodeIndex, "operator code")
+        return self.tables.operatorCodes[operator.opcodeIndex]
 
     def builtin(self, operator: Any) -> str:
         return schema.name_of("BuiltinOperator", self.operator_code(operator).builtinCode)
@@ -64,18 +73,16 @@ class ModelFile:
         """The bytes of a tensor or an item of metadata. A tensor that is computed has none."""
         if holder.buffer == 0 and not self.tables.buffers:
             return np.empty(0, np.uint8)
-        data = entry(self.tables.buffers, holder.buffer, "buffer").data
+        data = self.tables.buffers[holder.buffer].data
         return np.empty(0, np.uint8) if data is None else data
 
 
-def damaged(cause: str) -> ModelError:
-    return ModelError(f"the file is truncated or damaged: {cause}")
-
-
-def entry(entries: Sequence[Any] | None, number: int, kind: str) -> Any:
-    if entries is None or not 0 <= number < len(entries):
-        raise damaged(f"there is no {kind} {number}")
-    return entries[number]
+def _unzipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """No more than the member says that it holds. zipfile only keeps to that for these two methods."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{member.filename!r} is neither stored nor deflated")
+    with archive.open(member) as contents:
+        return contents.read(member.file_size)
 
 
 def copies(tables: list[Any] | None) -> list[Any]:
@@ -84,121 +91,65 @@ def copies(tables: list[Any] | None) -> list[Any]:
 
 
 def vector(stored: Any) -> tuple[int, ...]:
-    return () if stored is None else tuple(map(int, stored))
+    return () if stored is None else tuple(stored.tolist() if isinstance(stored, np.ndarray) else stored)
 
 
 def text(stored: bytes | None) -> str:
     return (stored or b"").decode(errors="replace")
 
 
+def printable(line: str) -> str:
+    """Keeps text from a file from starting a new line, or giving orders to a terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
+
+
 def unpack(data: bytes | mmap.mmap) -> ModelFile:
-    """The bindings verify nothing, so damage shows as a read beyond the end, or later as a bad reference."""
-    if not len(data):
-        raise ModelError("the file is empty")
+    """All of the tables lie within `data`. Until `verifier` has seen them, they may refer to anything."""
     identifier = data[4:8]
     if identifier not in (schema.CIRCLE, schema.TFLITE):
-        raise ModelError("not a Circle or TFLite model: bytes 4 to 8 are neither CIR0 nor TFL3")
-    try:
-        root = circle.Model.Model.GetRootAs(data)
-        tables = circle.Model.ModelT.InitFromObj(root)
-        foreign = [*_foreign_fields(root._tab, tables)]
-        for number, subgraph in enumerate(tables.subgraphs or ()):
-            foreign += _adopt_subgraph(root.Subgraphs(number), subgraph, identifier == schema.TFLITE)
-    except (struct.error, ValueError, TypeError, IndexError, OverflowError):
-        raise damaged("it refers to data beyond its end") from None
-    if not tables.subgraphs:
-        raise damaged("it has no subgraph")
+        raise ModelError(_described(data[:256]))
+    decoder = Decoder(data, identifier == schema.TFLITE)
+    tables = decoder.model()
     for code in tables.operatorCodes or ():
         # Old files fill only the one-byte field, and Circle's own codes are negative: the larger will not do.
         if code.deprecatedBuiltinCode not in (0, schema.EXTENDED_CODE):
             code.builtinCode = code.deprecatedBuiltinCode
+        if code.builtinCode < -128:
+            raise damaged(f"it has the operator code {code.builtinCode}")
         code.deprecatedBuiltinCode = min(code.builtinCode, schema.EXTENDED_CODE)
-    _attach_trailing_data(tables, np.frombuffer(data, np.uint8))
-    return ModelFile(tables, identifier, tuple(dict.fromkeys(foreign)), data)
-
-
-def _attach_trailing_data(tables: Any, whole: NDArray[np.uint8]) -> None:
-    """A flatbuffer ends at 2 GiB, so larger files keep their data behind it."""
-    for holder, (data, offset, size) in payloads(tables):
-        start, length = getattr(holder, offset), getattr(holder, size)
-        if start > 1:
-            if start + length > whole.size:
-                raise damaged("it refers to data beyond its end")
-            setattr(holder, data, whole[start : start + length])
+    # A flatbuffer ends at 2 GiB, so larger files keep their data behind it.
+    for holder, (contents, offset, size) in payloads(tables):
+        if (start := getattr(holder, offset)) > 1:
+            setattr(
+                holder, contents, decoder.trailing(start, getattr(holder, size), "data behind the tables")
+            )
         vars(holder).update({offset: 0, size: 0})
+    for subgraph in tables.subgraphs or () if identifier == schema.TFLITE else ():
+        for tensor in subgraph.tensors or ():
+            _renumber(tensor)
+    return ModelFile(tables, identifier, tuple(decoder.foreign), data)
+
+
+def _described(start: bytes) -> str:
+    """What a file without the identifier of a model is."""
+    if not start:
+        return "the file is empty"
+    kinds = (f"it is {kind}" for pattern, kind in _OTHER_FILES.items() if re.match(pattern, start))
+    return f"not a Circle or TFLite model: {next(kinds, 'bytes 4 to 8 are neither CIR0 nor TFL3')}"
+
+
+def _renumber(tensor: Any) -> None:
+    """Gives a tensor of a TFLite file Circle's numbers."""
+    if tensor.type == schema.TFLITE_UINT4:
+        tensor.type = schema.numbers("TensorType")["UINT4"]
+    if tensor.quantization and tensor.quantization.detailsType == schema.TFLITE_BLOCKWISE:
+        tensor.quantization.detailsType = schema.numbers("QuantizationDetails")["BlockwiseQuantization"]
 
 
 def payloads(tables: Any) -> Iterator[tuple[Any, tuple[str, str, str]]]:
     """Each table whose bytes may lie behind the flatbuffer, and its fields: bytes, offset and size."""
     for buffer in tables.buffers or ():
         yield buffer, ("data", "offset", "size")
-    for subgraph in tables.subgraphs:
+    for subgraph in tables.subgraphs or ():
         for operator in subgraph.operators or ():
             yield operator, ("customOptions", "largeCustomOptionsOffset", "largeCustomOptionsSize")
-
-
-def _adopt_subgraph(view: Any, subgraph: Any, is_tflite: bool) -> Iterator[str]:
-    """Reads again what the formats lay out differently, and yields what has no place in the tables."""
-    yield from _foreign_fields(view._tab, subgraph)
-    if place := _place(view._tab, schema.TFLITE_DEBUG_SLOT):
-        if is_tflite:
-            (subgraph.debugMetadataIndex,) = struct.unpack_from("<i", view._tab.Bytes, place)
-        elif view._tab.Bytes[place]:
-            yield "the data format CHANNELS_FIRST"  # which old Circle schemas kept in that slot
-    for number, operator in enumerate(subgraph.operators or ()):
-        stored = view.Operators(number)
-        yield from _foreign_fields(stored._tab, operator)
-        yield from _foreign_fields(stored.BuiltinOptions(), operator.builtinOptions)
-        yield from _foreign_fields(stored.BuiltinOptions2(), operator.builtinOptions2)
-    for number, tensor in enumerate(subgraph.tensors or ()):
-        stored = view.Tensors(number)
-        yield from _foreign_fields(stored._tab, tensor)
-        if is_tflite:
-            yield from _adopt_tflite_tensor(stored, tensor)
-
-
-def _adopt_tflite_tensor(view: Any, tensor: Any) -> Iterator[str]:
-    if tensor.type == schema.TFLITE_UINT4:
-        tensor.type = schema.numbers("TensorType")["UINT4"]
-    if _place(view._tab, schema.TFLITE_EXTERNAL_SLOT):
-        yield "external buffers"
-    quantization, kinds = tensor.quantization, schema.numbers("QuantizationDetails")
-    if quantization is None or quantization.detailsType <= kinds["CustomQuantization"]:
-        return
-    if quantization.detailsType != schema.TFLITE_BLOCKWISE:
-        yield f"quantization details of kind {quantization.detailsType}"
-        return
-    details, quantization.detailsType = view.Quantization().Details(), kinds["BlockwiseQuantization"]
-    quantization.details = circle.QuantizationDetails.QuantizationDetailsCreator(
-        quantization.detailsType, details
-    )
-    yield from _foreign_fields(details, quantization.details)
-
-
-def _place(view: Any, slot: int) -> int:
-    """Where a field of a table lies in the file, or zero if it is left out."""
-    offset: int = view.Offset(4 + 2 * slot)
-    return offset and view.Pos + offset
-
-
-@functools.cache
-def _slot_count(name: str) -> int:
-    """The bindings tell how many fields a table has only to the builder that they start it on."""
-    counts: list[int] = []
-    getattr(getattr(circle, name), f"{name}Start")(SimpleNamespace(StartObject=counts.append))
-    return counts[0]
-
-
-def _foreign_fields(view: Any, table: Any) -> Iterator[str]:
-    """The fields of a later schema, which the bindings would drop in silence."""
-    if view is None:
-        return
-    if table is None:
-        yield "a table from a later schema"
-        return
-    name = type(table).__name__.removesuffix("T")
-    (distance,) = struct.unpack_from("<i", view.Bytes, view.Pos)
-    (vtable_size,) = struct.unpack_from("<H", view.Bytes, view.Pos - distance)
-    for slot in range(_slot_count(name), vtable_size // 2 - 2):
-        if _place(view, slot):
-            yield f"field {slot} of {name}"

@@ -14,6 +14,7 @@ from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
 from jitcore.ops.library import family_members
+from jitcore.serialize import limits
 from jitcore.tracing.operator import Operator
 
 # An operator with an option of this name gets the bytes as they are.
@@ -26,9 +27,32 @@ def decoded(stored: NDArray[np.uint8] | None) -> dict[str, Any] | None:
         return {}
     try:
         root = flexbuffers.GetRoot(stored.tobytes())
-        return root.Value if root.IsMap else None
-    except (struct.error, ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        options: dict[str, Any] | None = _Walk(stored.size).value(root, 0) if root.IsMap else None
+    except (struct.error, ValueError, TypeError, LookupError, OverflowError, AssertionError):
         return None
+    return options
+
+
+class _Walk:
+    """As a reference's `Value`, which would follow parts that are shared, or hold themselves, without end."""
+
+    def __init__(self, size: int) -> None:
+        self._bytes, self._keys = limits.SHARING * size, limits.CUSTOM_OPTIONS
+
+    def value(self, item: Any, depth: int) -> Any:
+        self._bytes -= 1
+        if min(self._bytes, self._keys) < 0 or depth > limits.NESTING:
+            raise ValueError("the options are too large")
+        if item.IsMap:
+            keys, values = item.AsMap.Keys, item.AsMap.Values
+            self._keys -= len(keys)
+            return {self.value(keys[n], depth): self.value(values[n], depth + 1) for n in range(len(keys))}
+        if item.IsVector or item.IsTypedVector:
+            members = item.AsVector if item.IsVector else item.AsTypedVector
+            return [self.value(members[n], depth + 1) for n in range(len(members))]
+        leaf = item.Value
+        self._bytes -= len(leaf) if isinstance(leaf, str | bytes | bytearray) else 0
+        return leaf
 
 
 def read_options(operator: Operator, stored: NDArray[np.uint8] | None) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from jitcore.errors import InternalError, JitcoreError, ModelError, UnsupportedError
+from jitcore.errors import InternalError, JitcoreError, ModelError, Position, UnsupportedError
 from jitcore.ir import graph
 from jitcore.ir.buffer import dense_strides
 from jitcore.ir.dtypes import dtype_of
@@ -15,19 +16,34 @@ from jitcore.ops.library import NumpyLibrary, display_name
 from jitcore.ops.recurrent import gru
 from jitcore.ops.sizes import Sizes
 from jitcore.ops.subgraphs import densify
-from jitcore.serialize import quantized
+from jitcore.serialize import limits, quantized
 from jitcore.serialize.reader import require_supported
 from jitcore.serialize.schema import constant_operands
 from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value
-from jitcore.tracing.builder import Builder
+from jitcore.tracing.builder import Builder, current
 
+# The options that say how many results there are. Each result is traced, so they are compared first.
+_RESULT_COUNTS = {"num", "num_splits"}
 # The shape of an input, and its strides in elements unless it is row-major.
 Layout = tuple[tuple[int, ...], tuple[int, ...] | None]
 
 
-def build_graph(subgraph: Subgraph, layouts: Sequence[Layout]) -> graph.Graph:
+@dataclass(frozen=True)
+class OperatorPosition(Position):
+    """Where in a model something comes from. `line` is the number of an operator of the outermost subgraph."""
+
+    place: str
+
+    def __str__(self) -> str:
+        return self.place
+
+    def describe(self, message: str) -> str:
+        return f"{self.file}: {self.place}: {message}"
+
+
+def build_graph(source: str, subgraph: Subgraph, layouts: Sequence[Layout]) -> graph.Graph:
     """The outputs are row-major, and each has memory of its own.
 
     The subgraph's variables follow its inputs, here and in `layouts`, and their next values its outputs.
@@ -42,7 +58,7 @@ def build_graph(subgraph: Subgraph, layouts: Sequence[Layout]) -> graph.Graph:
     values = [item.value for item in inputs]
     outputs: list[graph.Value] = []
     with Builder(NumpyLibrary(_refuse)).activate() as builder:
-        results = trace(subgraph, [Array.holding(value, Kind.ARRAY) for value in values])
+        results = trace(source, subgraph, [Array.holding(value, Kind.ARRAY) for value in values])
         for tensor, result in zip(subgraph.outputs + variables, results, strict=True):
             value = result.read()
             if (
@@ -57,16 +73,16 @@ def build_graph(subgraph: Subgraph, layouts: Sequence[Layout]) -> graph.Graph:
     return graph.Graph(subgraph.name, inputs, builder.prologue + builder.scope.nodes, outputs)
 
 
-def trace(subgraph: Subgraph, inputs: Sequence[Array]) -> list[Array]:
+def trace(source: str, subgraph: Subgraph, inputs: Sequence[Array]) -> list[Array]:
     """Adds the operators to the trace that is under way. Variables are passed as in `build_graph`."""
     require_supported(subgraph)
     try:
-        return _trace(subgraph, subgraph.variables, *inputs)
+        return _trace(source, subgraph, subgraph.variables, *inputs)
     except UnsupportedError as error:
         raise ModelError(str(error)) from None
 
 
-def _trace(subgraph: Subgraph, variables: list[Tensor], *inputs: Array) -> list[Array]:
+def _trace(source: str, subgraph: Subgraph, variables: list[Tensor], *inputs: Array) -> list[Array]:
     """Raises `UnsupportedError`, which a branch or a loop does not put off until run time."""
     if len(inputs) != len(subgraph.inputs + variables):
         counts = f"{len(subgraph.inputs)} inputs, not {len(inputs) - len(variables)}"
@@ -82,10 +98,14 @@ def _trace(subgraph: Subgraph, variables: list[Tensor], *inputs: Array) -> list[
         return arrays[tensor]
 
     for number, operation in enumerate(subgraph.operations):
+        place = f"operator {number} ({operation.operator.builtin or operation.operator.name})"
+        start = len(current().scope.nodes)
         operands = [None if tensor is None else array_of(tensor) for tensor in operation.inputs]
         try:
             if operation.subgraphs:
-                results = _call_subgraphs(operation, [*operands, *map(array_of, variables)], variables)
+                results = _call_subgraphs(
+                    source, operation, [*operands, *map(array_of, variables)], variables
+                )
                 updated: Sequence[Tensor | None] = variables
             else:
                 results = _call(operation, operands)
@@ -103,10 +123,20 @@ def _trace(subgraph: Subgraph, variables: list[Tensor], *inputs: Array) -> list[
                     arrays[state] = result
         except InternalError:
             raise
-        except (JitcoreError, TypeError, ValueError, IndexError) as error:
-            name = operation.operator.builtin or operation.operator.name
-            raise UnsupportedError(f"operator {number} ({name}): {error}") from None
+        except (JitcoreError, TypeError, ValueError, IndexError, ArithmeticError, MemoryError) as error:
+            raise UnsupportedError(f"{place}: {error}") from None
+        _locate(current().scope.nodes[start:], OperatorPosition(source, number, place))
     return [array_of(tensor) for tensor in subgraph.outputs + variables]
+
+
+def _locate(nodes: Sequence[graph.Node], position: OperatorPosition) -> None:
+    """Kernels and run-time errors name the operator, rather than the line that happened to call the model."""
+    for node in graph.all_nodes(nodes):
+        inner = node.position
+        is_inner = isinstance(inner, OperatorPosition)
+        node.position = replace(position, place=f"{position}: {inner}") if is_inner else position
+        if isinstance(node, graph.Check):
+            node.failure = replace(node.failure, position=node.position)
 
 
 def _call(operation: Operation, operands: list[Array | None]) -> tuple[Array, ...]:
@@ -118,6 +148,9 @@ def _call(operation: Operation, operands: list[Array | None]) -> tuple[Array, ..
         )
         if is_required and all(item is None for item in operands[position:][:1]):
             raise ModelError(f"its input {parameter.name!r} is missing")
+    for name in _RESULT_COUNTS & operation.options.keys() if operator.builtin else ():
+        if (count := operation.options[name]) != len(operation.outputs):
+            raise ModelError(f"its option {name} is {count}, but it has {len(operation.outputs)} outputs")
     # Unrecorded, DENSIFY leaves a constant for the operators after it to see.
     call = operator.definition if operator is densify else operator
 
@@ -132,14 +165,14 @@ def _call(operation: Operation, operands: list[Array | None]) -> tuple[Array, ..
 
 
 def _call_subgraphs(
-    operation: Operation, operands: list[Array | None], variables: list[Tensor]
+    source: str, operation: Operation, operands: list[Array | None], variables: list[Tensor]
 ) -> tuple[Array, ...]:
     """IF or WHILE. The variables go through it after its own operands and results."""
     if any(operand is None for operand in operands):
         raise ModelError("an input is missing")
     if operation.operator.builtin == "WHILE" and operation.subgraphs[0].variables:
         raise ModelError("its condition uses variable tensors")
-    functions = [functools.partial(_trace, called, variables) for called in operation.subgraphs]
+    functions = [functools.partial(_trace, source, called, variables) for called in operation.subgraphs]
     options = dict(zip(operation.operator.option_parameters, functions, strict=True))
     results: tuple[Array, ...] = operation.operator.definition(*operands, **options)
     return results
@@ -156,10 +189,13 @@ def _has_computed_shape(operation: Operation, results: Sequence[Array]) -> bool:
 
 def _compare(tensor: Tensor, result: Array, with_shape: bool) -> None:
     """A file that disagrees with us about a result means something that we do not compute."""
+    sizes = [extent if isinstance(extent, int) else 1 for extent in result.extents]
+    limits.require_shape(sizes, result.dtype.itemsize, f"its result {tensor.name!r}")
     # A tensor without a shape may be a scalar, or left for the runtime to work out.
     if result.dtype != tensor.dtype or (with_shape and tensor.shape and not tensor.admits(result.extents)):
         raise ModelError(
-            f"it gives {result.dtype} {result.extents}, but the file declares {tensor.dtype} {tensor.shape}"
+            f"it gives {result.dtype} {result.extents}, "
+            f"but the file declares {tensor.dtype} {tensor.shape} for {tensor.name!r}"
         )
 
 

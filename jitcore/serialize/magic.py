@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from jitcore.environment import MagicNumberConfig, MagicNumberVerification
 from jitcore.errors import ModelError
-from jitcore.serialize import schema
-from jitcore.serialize.container import ModelFile, copies, entry, text, vector
+from jitcore.serialize import schema, verifier
+from jitcore.serialize.container import ModelFile, copies, text, vector
 
 # The positions of the operands that hold sizes.
 _SIZE_OPERANDS = {"FILL": (0,), "RESHAPE": (1,), "BROADCAST_TO": (1,), "RANGE": (0, 1), "SLICE": (1, 2)}
@@ -40,6 +40,7 @@ def rewrite(file: ModelFile, configs: Sequence[MagicNumberConfig]) -> ModelFile:
     rewritten = replace(file, tables=tables)
     for number, targets in numbers.items():
         _rewrite_subgraph(rewritten, tables.subgraphs[number], targets)
+    verifier.verify(rewritten)  # the new sizes may pass a limit
     return rewritten
 
 
@@ -52,7 +53,7 @@ def _chosen_subgraphs(file: ModelFile, prefix: str) -> set[int]:
     while pending:
         if (number := pending.pop()) not in chosen:
             chosen.add(number)
-            for operator in entry(file.tables.subgraphs, number, "subgraph").operators or ():
+            for operator in file.tables.subgraphs[number].operators or ():
                 if (builtin := file.builtin(operator)) in schema.CONTROL_OPERATORS:
                     pending += schema.called_subgraphs(builtin, operator.builtinOptions) or ()
     return chosen
@@ -100,7 +101,7 @@ def _rewrite_subgraph(file: ModelFile, subgraph: Any, targets: dict[int, int]) -
 
 def _size_operand(file: ModelFile, tensors: list[Any], number: int, targets: dict[int, int]) -> int:
     """A changed constant becomes a new tensor, since the old one may be a plain number to other operators."""
-    tensor = entry(tensors, number, "tensor")
+    tensor = tensors[number]
     raw, dtype = file.contents(tensor), _SIZE_TYPES.get(tensor.type)
     if dtype is None or raw.size % dtype.itemsize:
         return number
@@ -132,10 +133,10 @@ def verify(file: ModelFile, verifications: Sequence[MagicNumberVerification]) ->
 def _steps(file: ModelFile, key: str) -> Iterator[str]:
     if key not in _signatures(file):
         raise ModelError(f"there is no signature {key!r} to verify")
-    subgraph = entry(file.tables.subgraphs, _signatures(file)[key], "subgraph")
+    subgraph = file.tables.subgraphs[_signatures(file)[key]]
 
     def shapes(numbers: Any) -> list[tuple[int, ...]]:
-        return [vector(entry(subgraph.tensors, n, "tensor").shape) for n in vector(numbers) if n != -1]
+        return [vector(subgraph.tensors[n].shape) for n in vector(numbers) if n != -1]
 
     for operator in subgraph.operators or ():
         yield f"{file.operator_name(operator)} from {shapes(operator.inputs)} to {shapes(operator.outputs)}"

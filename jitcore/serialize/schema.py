@@ -10,7 +10,7 @@ from typing import Any
 from circle_schema import circle
 
 from jitcore.ops import subgraphs
-from jitcore.ops.options import Integers
+from jitcore.ops.options import Integers, TensorType
 from jitcore.serialize.subgraph import Operation
 from jitcore.tracing.operator import Operator
 
@@ -18,6 +18,7 @@ CIRCLE, TFLITE = b"CIR0", b"TFL3"
 # Stands in the old one-byte field for the operator codes that do not fit there.
 EXTENDED_CODE = 127
 FORMAT_NAMES = {CIRCLE: "Circle", TFLITE: "TFLite"}
+DTYPES = {member.value: member.dtype for member in TensorType}
 # Where TFLite differs from Circle: the numbers of a tensor type and of a kind of quantization,
 TFLITE_UINT4, TFLITE_BLOCKWISE = 20, 2
 # and the slots of a subgraph's debug metadata and of a tensor's external buffer.
@@ -45,10 +46,15 @@ def numbers(enumeration: str) -> dict[str, int]:
 
 
 @functools.cache
+def _names(enumeration: str) -> dict[int, str]:
+    return {number: name for name, number in numbers(enumeration).items()}
+
+
 def name_of(enumeration: str, number: int) -> str:
-    return next((name for name, own in numbers(enumeration).items() if own == number), f"number {number}")
+    return _names(enumeration).get(number) or f"number {number}"
 
 
+@functools.cache
 def _camel_case(name: str) -> str:
     first, *others = name.split("_")
     return first + "".join(word.capitalize() for word in others)

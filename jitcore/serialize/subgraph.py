@@ -85,7 +85,7 @@ class Subgraph:
     inputs: list[Tensor]
     operations: list[Operation]
     outputs: list[Tensor]
-    unsupported: list[tuple[str, str]] = field(default_factory=list)
+    unsupported: dict[tuple[str, str], None] = field(default_factory=dict)
 
     @functools.cached_property
     def variables(self) -> list[Tensor]:
@@ -94,4 +94,5 @@ class Subgraph:
         for operation in self.operations:
             found += [item for item in operation.inputs if item and item.is_variable]
             found += [item for called in operation.subgraphs for item in called.variables]
-        return [item for item in dict.fromkeys(found) if item not in self.inputs]
+        inputs = set(self.inputs)
+        return [item for item in dict.fromkeys(found) if item not in inputs]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitcore.serialize import custom, schema
-from jitcore.serialize.container import ModelFile, text, vector
+from jitcore.serialize.container import ModelFile, printable, text, vector
 
 _ENUMERATIONS = {
     "padding": "Padding",
@@ -108,6 +108,10 @@ def _plain(value: Any) -> Any:
 
 def lines(summary: dict[str, Any]) -> Iterator[str]:
     """A summary as text, in which %3 is the tensor at position 3 of its subgraph."""
+    return map(printable, _lines(summary))
+
+
+def _lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"{summary['format']} model, {summary['data_bytes']:,} bytes of data"
     for label in ("description", "unsupported"):
         if summary[label]:
@@ -122,7 +126,8 @@ def lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"signature {key}: subgraph {signature['subgraph']} ({inputs}) -> ({outputs})"
     for number, subgraph in enumerate(summary["subgraphs"]):
         inputs, outputs = _references(subgraph["inputs"]), _references(subgraph["outputs"])
-        yield f"\nsubgraph {number} {subgraph['name']!r} ({inputs}) -> ({outputs})"
+        yield ""
+        yield f"subgraph {number} {subgraph['name']!r} ({inputs}) -> ({outputs})"
         counts = collections.Counter(operator["operator"] for operator in subgraph["operators"])
         yield f"  operators: {', '.join(f'{count} {name}' for name, count in counts.most_common())}"
         for operator in subgraph["operators"]:

@@ -1,0 +1,1 @@
+"""Fuzzers for model files. docs/limits.md says how to run them."""
