@@ -1,6 +1,6 @@
 """Reads a flatbuffer into the tables of the Circle schema, and checks each offset and length before its use.
 
-The generated bindings check nothing, so they never see a file's bytes. The time taken is linear in the size of
+The generated bindings check nothing, so they never see a file's bytes. The time is linear in the size of
 the tables, whatever they share; data is not touched.
 """
 

@@ -32,7 +32,7 @@ Layout = tuple[tuple[int, ...], tuple[int, ...] | None]
 
 @dataclass(frozen=True)
 class OperatorPosition(Position):
-    """Where in a model something comes from. `line` is the number of an operator of the outermost subgraph."""
+    """Where in a model something comes from. `line` numbers an operator of the outermost subgraph."""
 
     place: str
 
@@ -48,6 +48,7 @@ def build_graph(source: str, subgraph: Subgraph, layouts: Sequence[Layout]) -> g
 
     The subgraph's variables follow its inputs, here and in `layouts`, and their next values its outputs.
     """
+    require_supported(subgraph)
     variables = subgraph.variables
     inputs = [
         graph.Input(

@@ -2,7 +2,7 @@
 
     python -m tests.fuzz.runner --count 20000 --findings build/findings
 
-A model is known by its number, so `--first N --count 1` repeats one. Anything but a result or a JitcoreError is
+A model has a number, so `--first N --count 1` repeats one. Anything but a result or a JitcoreError is
 a finding, and so is running out of time without a WHILE. The exit status is 1 if there are any.
 """
 

@@ -64,7 +64,7 @@ def features():
     return [
         *(Seed(data, weight=4) for data in files),
         Seed(bytes(test_subgraphs.collatz()), [np.int32(6)], weight=8),
-        _traced(test_export.heat, x, np.int32(3)),
+        _traced(test_export.heat, np.outer(x, x), np.int32(3)),
         _traced(test_export.first_above, x, np.float32(0.5)),
         _traced(lambda x: x[x > 0] * 2, x),
     ]
