@@ -196,6 +196,9 @@ class Callback(Node):
     description: str
     pure: bool  # may be dropped when nothing uses its outputs
     fallback: bool  # stands in for code that could not be compiled, unlike a call into LAPACK
+    # For derivatives: the library function that it calls, and its arguments and keywords given the inputs.
+    operator: Any = None
+    arguments: Callable[[Sequence[Any]], Any] | None = None
 
 
 @dataclass(eq=False, kw_only=True)

@@ -147,7 +147,17 @@ class Printer:
         return "\n".join([*lines, f"  return {self._text(whole.outputs)}"])
 
     def _nodes(self, nodes: Sequence[graph.Node], indent: str) -> Iterator[str]:
-        hidden = ("inputs", "outputs", "position", "body", "then", "otherwise", "data", "function")
+        hidden: tuple[str, ...] = (
+            "inputs",
+            "outputs",
+            "position",
+            "body",
+            "then",
+            "otherwise",
+            "data",
+            "function",
+        )
+        hidden += ("operator", "arguments")  # a callback's description says as much
         for node in nodes:
             name, fields = type(node).__name__.lower(), ""
             if isinstance(node, graph.Call):

@@ -65,8 +65,9 @@ degrees, rad2deg = Ufunc(np.degrees, _to_degrees), Ufunc(np.rad2deg, _to_degrees
 
 
 def _larger_and_gap(x: Expr, y: Expr) -> tuple[Expr, Expr]:
-    """The gap is negative, and zero between equal infinities."""
-    return scalar.select(x > y, x, y), scalar.select(scalar.equal(x, y), 0, -abs(x - y))
+    """The gap is negative, and zero between equal infinities. At a tie the two kinks cancel."""
+    larger, smaller = scalar.select(x > y, x, y), scalar.select(x > y, y, x)
+    return larger, scalar.select(scalar.equal(x, y) & ~scalar.is_finite(x), 0, smaller - larger)
 
 
 @ufunc(np.logaddexp)

@@ -51,7 +51,7 @@ def _may_trap(node: graph.Node, in_branch: bool) -> bool:
     )
 
 
-class _Lifted(NamedTuple):
+class Lifted(NamedTuple):
     value: graph.Value
     axes: tuple[Axis, ...]  # what its leading axes run over
 
@@ -61,48 +61,48 @@ class Lifter:
 
     def __init__(self, axes: Sequence[Axis]) -> None:
         self._axes = tuple(axes)
-        self._lifted: dict[graph.Value, _Lifted] = {}
+        self.lifted: dict[graph.Value, Lifted] = {}
 
     def whole(self, value: graph.Value) -> graph.Value:
         """A new array with a scalar's value at every index."""
-        return self._map(lambda element: element, [self._find(value)], (), self._axes).value
+        return self.map(lambda element: element, [self.find(value)], (), self._axes).value
 
-    def lift(self, nodes: Sequence[graph.Node], path: _Lifted | None = None) -> None:
+    def lift(self, nodes: Sequence[graph.Node], path: Lifted | None = None) -> None:
         """`path` is true for the indices that reach `nodes`."""
         for node in nodes:
             if isinstance(node, graph.Call):
                 self.lift(node.body, path)
                 continue
-            inputs = [*map(self._find, node.inputs)]
+            inputs = [*map(self.find, node.inputs)]
             if isinstance(node, graph.If):
                 outputs = self._branch(node, inputs[0], path)
             elif isinstance(node, graph.Check):
                 outputs = self._check(node, inputs, path)
             else:
-                outputs = self._compute(node, inputs)
-            self._lifted.update(zip(node.outputs, outputs, strict=True))
+                outputs = self.compute(node, inputs)
+            self.lifted.update(zip(node.outputs, outputs, strict=True))
 
-    def _find(self, value: graph.Value) -> _Lifted:
-        return self._lifted.get(value) or _Lifted(value, ())
+    def find(self, value: graph.Value) -> Lifted:
+        return self.lifted.get(value) or Lifted(value, ())
 
-    def _axes_of(self, inputs: Iterable[_Lifted], symbols: Iterable[Var] = ()) -> tuple[Axis, ...]:
+    def _axes_of(self, inputs: Iterable[Lifted], symbols: Iterable[Var] = ()) -> tuple[Axis, ...]:
         used = {*symbols, *(axis.var for item in inputs for axis in item.axes)}
         return tuple(axis for axis in self._axes if axis.var in used)
 
-    def _compute(self, node: graph.Node, inputs: list[_Lifted]) -> list[_Lifted]:
+    def compute(self, node: graph.Node, inputs: list[Lifted]) -> list[Lifted]:
         axes, shape, emit = self._axes_of(inputs, node.symbols), node.outputs[0].shape, current().emit
         if isinstance(node, graph.Map):
             operands, element = node.operands, node.element
             for axis in (axis for axis in axes if axis.var in element.variables):
                 operands += (Var("index", INT64),)
                 element = scalar.substitution({axis.var: scalar.cast(operands[-1], INDEX)})(element)
-                inputs.append(_counting(axis))
+                inputs.append(counting(axis))
 
             def function(*items: Expr) -> Expr:
                 return scalar.substitution(dict(zip(operands, items, strict=True)))(element)
 
-            return [self._map(function, inputs, shape, axes)]
-        outputs = [_blank(value.dtype, axes, value.shape) for value in node.outputs]
+            return [self.map(function, inputs, shape, axes)]
+        outputs = [blank(value.dtype, axes, value.shape) for value in node.outputs]
         leading = positions_over([axis.extent for axis in axes])
         moved = scalar.substitution({axis.var: at for axis, at in zip(axes, leading, strict=True)})
         match node:
@@ -118,65 +118,65 @@ class Lifter:
                 fields = {"positions": leading + node.positions, "indices": indices, "valid": valid}
                 emit(graph.Reindex, [inputs[0].value], outputs, **fields)
             case graph.Reduce():
-                terms = [_spread(item, axes, node.inputs[0].shape) for item in inputs]
+                terms = [spread(item, axes, node.inputs[0].shape) for item in inputs]
                 reduced = tuple(axis + len(axes) for axis in node.axes)
                 emit(graph.Reduce, terms, outputs, axes=reduced, combiner=node.combiner)
             case graph.Scan():
-                terms = [_spread(item, axes, shape) for item in inputs]
+                terms = [spread(item, axes, shape) for item in inputs]
                 emit(graph.Scan, terms, outputs, axis=node.axis + len(axes), combiner=node.combiner)
-        return [_Lifted(value, axes) for value in outputs]
+        return [Lifted(value, axes) for value in outputs]
 
-    def _map(
+    def map(
         self,
         function: Callable[..., Expr],
-        inputs: Sequence[_Lifted],
+        inputs: Sequence[Lifted],
         shape: graph.Shape,
         axes: tuple[Axis, ...] | None = None,
-    ) -> _Lifted:
+    ) -> Lifted:
         axes = self._axes_of(inputs) if axes is None else axes
         operands = tuple(Var("element", item.value.dtype) for item in inputs)
         element = function(*operands)
-        output = _blank(element.dtype, axes, shape)
-        values = [_spread(item, axes, shape) if item.value.shape else item.value for item in inputs]
+        output = blank(element.dtype, axes, shape)
+        values = [spread(item, axes, shape) if item.value.shape else item.value for item in inputs]
         current().emit(graph.Map, values, [output], operands=operands, element=element)
-        return _Lifted(output, axes)
+        return Lifted(output, axes)
 
-    def _branch(self, node: graph.If, condition: _Lifted, path: _Lifted | None) -> list[_Lifted]:
-        opposite = self._map(lambda holds: ~holds, [condition], ())
+    def _branch(self, node: graph.If, condition: Lifted, path: Lifted | None) -> list[Lifted]:
+        opposite = self.map(lambda holds: ~holds, [condition], ())
         for region, taken in zip(node.regions, (condition, opposite), strict=True):
-            self.lift(region.nodes, self._map(lambda a, b: a & b, [path, taken], ()) if path else taken)
+            self.lift(region.nodes, self.map(lambda a, b: a & b, [path, taken], ()) if path else taken)
         return [
-            self._map(scalar.select, [condition, self._find(first), self._find(second)], output.shape)
+            self.map(scalar.select, [condition, self.find(first), self.find(second)], output.shape)
             for output, first, second in zip(
                 node.outputs, node.then.results, node.otherwise.results, strict=True
             )
         ]
 
-    def _check(self, node: graph.Check, inputs: list[_Lifted], path: _Lifted | None) -> list[_Lifted]:
+    def _check(self, node: graph.Check, inputs: list[Lifted], path: Lifted | None) -> list[Lifted]:
         shape = node.inputs[0].shape
         if path:
-            inputs[0] = self._map(lambda holds, taken: holds | ~taken, [inputs[0], path], shape)
+            inputs[0] = self.map(lambda holds, taken: holds | ~taken, [inputs[0], path], shape)
         # Nothing fails where there are no elements.
         axes = self._axes_of(inputs, (axis.var for axis in self._axes if not index.proves(axis.extent > 0)))
-        outputs = [_blank(value.dtype, axes, shape) for value in node.outputs]
-        values = [_spread(item, axes, shape) for item in inputs]
+        outputs = [blank(value.dtype, axes, shape) for value in node.outputs]
+        values = [spread(item, axes, shape) for item in inputs]
         current().emit(graph.Check, values, outputs, failure=node.failure)
-        return [_Lifted(value, axes) for value in outputs]
+        return [Lifted(value, axes) for value in outputs]
 
 
-def _blank(dtype: DType, axes: Sequence[Axis], shape: Sequence[Index]) -> graph.Value:
+def blank(dtype: DType, axes: Sequence[Axis], shape: Sequence[Index]) -> graph.Value:
     return graph.Value(dtype, index.plain_all([*(axis.extent for axis in axes), *shape]))
 
 
-def _counting(axis: Axis) -> _Lifted:
-    output, positions = _blank(INT64, [axis], ()), positions_over([axis.extent])
+def counting(axis: Axis) -> Lifted:
+    output, positions = blank(INT64, [axis], ()), positions_over([axis.extent])
     current().emit(graph.Iota, [], [output], positions=positions, element=scalar.cast(positions[0], INT64))
-    return _Lifted(output, (axis,))
+    return Lifted(output, (axis,))
 
 
-def _spread(item: _Lifted, axes: tuple[Axis, ...], shape: graph.Shape) -> graph.Value:
+def spread(item: Lifted, axes: tuple[Axis, ...], shape: graph.Shape) -> graph.Value:
     """`item`, whose own shape is `shape` or that of a scalar, broadcast along `axes` and to `shape`."""
-    output = _blank(item.value.dtype, axes, shape)
+    output = blank(item.value.dtype, axes, shape)
     if len(item.value.shape) == len(output.shape):
         return item.value
     positions = positions_over(output.shape)

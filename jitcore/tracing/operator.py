@@ -29,6 +29,8 @@ class Operator:
 
     # Runs an operator that is called outside any trace. The package sets it, since that takes the compiler.
     run_alone: ClassVar[Callable[[Operator, Sequence[Any], Mapping[str, Any]], Any]]
+    # Its `backward` in a form that can be traced. The package sets it, since that takes the frontend.
+    traced_backward: ClassVar[Callable[[Operator], Callable[..., Any] | None]]
 
     def __init__(
         self,
@@ -44,6 +46,20 @@ class Operator:
         self.name = name or definition.__name__
         self.builtin, self.options_table, self.state = builtin, options_table, state
         self.custom = custom
+        self.backward: Callable[..., Any] | None = None
+
+    def derivative(self, backward: Callable[..., Any]) -> Callable[..., Any]:
+        """Has derivatives use `backward(cotangent, result, *operands, **options)` instead of the definition.
+
+        It is linear in `cotangent`, and returns the cotangent of the operand. Where there are several results
+        or operands these are tuples, with None for an operand whose derivative is zero.
+        """
+        self.backward = backward
+        return backward
+
+    def __reduce__(self) -> str:
+        """Pickled by name, as the function that it decorates would be."""
+        return str(vars(self)["__qualname__"])
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"

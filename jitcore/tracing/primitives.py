@@ -363,12 +363,17 @@ def callback(
     description: str,
     pure: bool = True,
     fallback: bool = False,
+    calls: tuple[Any, Callable[[Sequence[Any]], Any] | None] = (None, None),
 ) -> list[Array]:
-    """Calls `function` with read-only NumPy arrays on every run. It returns one array for each result."""
+    """Calls `function` with read-only NumPy arrays on every run. It returns one array for each result.
+
+    `calls` is the `operator` and `arguments` of the node.
+    """
     if current().open_handlers:
         raise UnsupportedError(f"{description} is called inside `try`")
     outputs = [_value(dtype, shape) for dtype, shape in results]
     fields = {"function": function, "description": description, "pure": pure, "fallback": fallback}
+    fields["operator"], fields["arguments"] = calls
     current().emit(graph.Callback, [item.read() for item in arguments], outputs, **fields)
     return [Array.holding(output) for output in outputs]
 
