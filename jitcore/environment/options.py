@@ -138,6 +138,9 @@ class Environment:
         """
         self._finalizer()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Environment, ({tag.name: value for tag, value in self.options.given.items()},)
+
     def __enter__(self) -> Self:
         entered.set((*entered.get(), self.options))
         return self

@@ -62,6 +62,12 @@ def _integer(value: Any, least: int = 0) -> int:
     return number
 
 
+def _switch(value: Any) -> bool:
+    if (text := str(value).strip().lower()) not in ("0", "false", "1", "true"):
+        raise ValueError("it must be 0, 1, false or true")
+    return text in ("1", "true")
+
+
 def _directory(value: Any) -> Path:
     return Path(os.fsdecode(value)).expanduser().absolute()
 
@@ -131,8 +137,7 @@ def _magic_numbers(value: Any) -> tuple[MagicNumberConfig, ...]:
 
 def _verifications(value: Any) -> tuple[MagicNumberVerification, ...]:
     items = (MagicNumberVerification(*fields) for fields in _records(value))
-    truth = {"0": False, "false": False, "1": True, "true": True}
-    return tuple(MagicNumberVerification("" + a, "" + b, truth[str(flag).lower()]) for a, b, flag in items)
+    return tuple(MagicNumberVerification("" + a, "" + b, _switch(flag)) for a, b, flag in items)
 
 
 class Tag(enum.Enum):
@@ -154,6 +159,8 @@ class Tag(enum.Enum):
     COMPILER_CACHE_MAX_TOTAL_SIZE = (_integer,)
     CPU_THREADS = (functools.partial(_integer, least=1),)
     BUILD_OPTIONS = (lambda value: BuildOptions(value),)
+    DISABLE = (_switch,)
+    LOOP_PASS = (_function,)
 
     OPENCL_PLATFORM_ID = functools.partial(_opencl_handle, "Platform"), True
     OPENCL_DEVICE_ID = functools.partial(_opencl_handle, "Device"), True

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from jitcore.errors import Failure
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.expr import Expr, Index, Var, walk
+from jitcore.ir.graph import Node
 from jitcore.ir.statement import (
     Allocate,
     Block,
@@ -95,6 +96,7 @@ class Kernel:
     parameters: dict[Var, Expr] = field(default_factory=dict)
     only_copies: bool = False
     narrow: bool = False  # whether every index fits in 32 bits
+    operations: frozenset[Node] = frozenset()  # the traced operations that it computes, or helps to
 
     @functools.cached_property
     def buffers(self) -> tuple[Buffer, ...]:
