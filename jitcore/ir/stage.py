@@ -139,6 +139,12 @@ class Contraction:
 
 
 def as_contraction(stage: Statement) -> Contraction | None:
+    product = as_product(stage)
+    return product if product and product.rows and product.columns else None
+
+
+def as_product(stage: Statement) -> Contraction | None:
+    """Any sum of products and its epilogue. A matrix times a vector has no rows, like a depthwise filter."""
     if not isinstance(stage, Stage) or stage.reduction or not stage.body:
         return None
     inner, epilogue = stage.body[0], stage.body[1:]
@@ -159,8 +165,6 @@ def as_contraction(stage: Statement) -> Contraction | None:
         left, right = right, left
     rows = tuple(axis for axis in stage.axes if axis.var in unshared and axis.var in left.variables)
     columns = tuple(axis for axis in stage.axes if axis.var in unshared and axis.var in right.variables)
-    if not rows or not columns:
-        return None
     batch = tuple(axis for axis in stage.axes if axis.var not in unshared)
     return Contraction(batch, rows, columns, inner.axes, left, right, inner.reduction.results[0], epilogue)
 
