@@ -19,6 +19,7 @@ from jitcore.lower.merge import merge_stages
 from jitcore.lower.parallelize import parallelize_loops
 from jitcore.lower.scalars import tidy_scalars
 from jitcore.lower.stages import lower_stages
+from jitcore.schedule.cpu.layers import form_layers
 from jitcore.schedule.cpu.program import schedule_cpu
 from jitcore.schedule.gpu.program import schedule_gpu
 from jitcore.target import CpuTarget, Target
@@ -34,6 +35,7 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
     graph = _after("simplify", simplify(graph))
     stages = _after("lower_stages", lower_stages(graph))
     stages = _after("tidy_scalars", tidy_scalars(stages))
+    stages = _after("form_layers", form_layers(stages)) if isinstance(target, CpuTarget) else stages
     stages = _after("inline_producers", inline_producers(stages))
     stages = _after("merge_stages", merge_stages(stages, target.parallelism))
     stages = _after("parallelize_loops", parallelize_loops(stages, target.parallelism))

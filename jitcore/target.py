@@ -17,6 +17,9 @@ class CpuTarget:
     task_work: int  # the fewest scalar operations that pay for handing a task to another thread
     stack_bytes: int = 16 << 10  # the largest temporary that a kernel keeps on its stack
     cache_bytes: int = 512 << 10  # per core; the smallest second-level cache of current processors
+    sums_pairs: bool = (
+        True  # whether one instruction adds two neighbouring products of int16, as pmaddwd does
+    )
 
     @property
     def parallelism(self) -> int:

@@ -50,6 +50,12 @@ class Grid:
     scale: Any
     zero_point: Any
 
+    @property
+    def reach(self) -> int:
+        """The furthest that a level can be from the zero point, on a grid with only one."""
+        limits = np.iinfo(self.dtype)
+        return max(int(self.zero_point) - limits.min, limits.max - int(self.zero_point))
+
     def offsets(self, levels: Any, dtype: type[np.signedinteger[Any]] = np.int32) -> Any:
         """The levels counted from the zero point, so that 0 means zero."""
         return np.subtract(levels, self.zero_point.astype(dtype), dtype=dtype)
@@ -80,15 +86,22 @@ def rescaled(
     total: Array,
     factor: Factor,
     rounding: Rounding,
+    reach: float = np.inf,
     finish: Callable[[Expr], Expr] = lambda x: x,
+    is_rectified: bool = False,
 ) -> Array:
-    """`finish(total * factor)` in integers alone. A product beyond 2**30 may saturate there."""
+    """`finish(total * factor)` in integers alone. A product beyond 2**30 may saturate there.
+
+    No total is further from zero than `reach`. If `is_rectified`, `finish` treats all below zero as zero.
+    """
     bits, wide = (15, INT64) if rounding is Rounding.COARSE else (31, INT32)
     fraction, exponent = np.frexp(factor)
     multiplier = np.floor(fraction * 2.0**31 + 0.5)
     multiplier = np.minimum(np.floor(multiplier / 2.0 ** (31 - bits) + 0.5), 2**bits - 1)
     multiplier = np.where(exponent < bits - 62, 0, multiplier)
     left, right = np.clip(exponent, 0, 30), np.clip(-exponent, 0, 62 - bits)
+    if rounding is Rounding.TWICE and np.all(reach * 2.0**left < 2**29):
+        return _rounded_twice(total, multiplier, left, np.minimum(right, 30), finish, is_rectified)
 
     def element(x: Expr, multiplier: Expr, left: Expr, right: Expr) -> Expr:
         x = scalar.cast(x, wide)
@@ -109,7 +122,23 @@ def rescaled(
     return primitives.elementwise(element, total, *parameters)
 
 
-def requantized(total: Array, unit: Factor, grid: Grid, limits: Sequence[int], rounding: Rounding) -> Array:
+def _rounded_twice(
+    total: Array, multiplier: Any, left: Any, right: Any, finish: Callable[[Expr], Expr], is_rectified: bool
+) -> Array:
+    """With two bits to spare, the upper half of the product holds all that either rounding looks at."""
+
+    def element(x: Expr, multiplier: Expr, left: Expr, right: Expr, halves: Expr, outwards: Expr) -> Expr:
+        x = scalar.cast(x, INT32)
+        doubled = scalar.cast(scalar.cast(x << left, INT64) * scalar.cast(multiplier, INT64) >> 32, INT32)
+        return finish((doubled + (halves if is_rectified else halves + (x >> 31 & outwards))) >> right)
+
+    parameters = multiplier, left + 2, right + 1, (1 << right) | 1, np.where(right > 0, -2, 0)
+    return primitives.elementwise(element, total, *(compact(item.astype(np.int32)) for item in parameters))
+
+
+def requantized(
+    total: Array, unit: Factor, grid: Grid, limits: Sequence[int], rounding: Rounding, reach: float = np.inf
+) -> Array:
     """The levels nearest to `total * unit` within `limits`, on a grid with one scale."""
     zero_point = int(grid.zero_point)
 
@@ -117,7 +146,7 @@ def requantized(total: Array, unit: Factor, grid: Grid, limits: Sequence[int], r
         low, high = (max(min(limit - zero_point, 1 << 30), -1 << 30) for limit in limits)
         return scalar.cast(_clamped(offset, low, high) + zero_point, dtype_of(grid.dtype))
 
-    return rescaled(total, unit / np.float64(grid.scale), rounding, finish)
+    return rescaled(total, unit / np.float64(grid.scale), rounding, reach, finish, limits[0] >= zero_point)
 
 
 def compact(parameter: NDArray[Any]) -> Any:

@@ -120,8 +120,8 @@ class _Step:
         low, high = grid.levels(reals)
         return int(low), int(high)
 
-    def finished(self, total: Array, unit: Factor, grid: Grid, rounding: Rounding) -> Results:
-        return (requantized(total, unit, grid, self.limits(grid), rounding),)
+    def finished(self, total: Array, unit: Factor, grid: Grid, rounding: Rounding, reach: float) -> Results:
+        return (requantized(total, unit, grid, self.limits(grid), rounding, reach),)
 
 
 def _in_floats(step: _Step) -> Results:
@@ -180,7 +180,9 @@ def _interpolation(step: _Step) -> Results | None:
 def _conversion(step: _Step) -> Results | None:
     if not (grids := step.uniform(0)):
         return None
-    return step.finished(step.offsets(0), np.float64(grids[0].scale), grids[1], Rounding.TWICE)
+    return step.finished(
+        step.offsets(0), np.float64(grids[0].scale), grids[1], Rounding.TWICE, grids[0].reach
+    )
 
 
 def _sum(step: _Step) -> Results | None:
@@ -189,11 +191,14 @@ def _sum(step: _Step) -> Results | None:
         return None
     spare_bits = 20 if max(grid.dtype.itemsize for grid in grids) == 1 else 15
     common = 2 * np.float64(max(grids[0].scale, grids[1].scale))
+    reach = max(grid.reach for grid in grids[:2]) << spare_bits
     terms = [
-        rescaled(step.offsets(n) * (1 << spare_bits), np.float64(grids[n].scale) / common, Rounding.TWICE)
+        rescaled(
+            step.offsets(n) * (1 << spare_bits), np.float64(grids[n].scale) / common, Rounding.TWICE, reach
+        )
         for n in (0, 1)
     ]
-    return step.finished(step.linear(terms), common / (1 << spare_bits), grids[2], Rounding.TWICE)
+    return step.finished(step.linear(terms), common / (1 << spare_bits), grids[2], Rounding.TWICE, reach + 2)
 
 
 def _multiplication(step: _Step) -> Results | None:
@@ -201,7 +206,8 @@ def _multiplication(step: _Step) -> Results | None:
     if not grids or any(grid.dtype.itemsize > 1 and grid.zero_point for grid in grids):
         return None  # the product might not fit in 32 bits
     unit = np.float64(grids[0].scale) * np.float64(grids[1].scale)
-    return step.finished(step.linear([step.offsets(0), step.offsets(1)]), unit, grids[2], Rounding.TWICE)
+    product = step.linear([step.offsets(0), step.offsets(1)])
+    return step.finished(product, unit, grids[2], Rounding.TWICE, grids[0].reach * grids[1].reach)
 
 
 def _contraction(
@@ -220,7 +226,8 @@ def _contraction(
     if (np.ndim(filters.scale) and not is_per_channel) or (bias is not None and bias.dtype.kind != "i"):
         return None
     is_wide = max(grids[0].dtype.itemsize, filters.dtype.itemsize) > 1
-    needs_room = is_wide and not _fits_32_bits(grids[0], filters, tensor.data, channels, bias)
+    reach = _reach_of_sums(grids[0], filters, tensor.data, channels, bias)
+    needs_room = is_wide and reach >= 2**31
     dtype = np.int64 if needs_room else np.int32
     operands = list(step.operands)
     operands[data], operands[weights] = step.offsets(data, dtype), step.offsets(weights, dtype)
@@ -229,19 +236,17 @@ def _contraction(
     unit = np.float64(grids[0].scale) * np.ravel(filters.scale).astype(np.float64)
     if needs_room or (is_wide and rounding is Rounding.TWICE):
         rounding = Rounding.COARSE
-    return step.finished(step.linear(operands), unit, grids[1], rounding)
+    return step.finished(step.linear(operands), unit, grids[1], rounding, reach)
 
 
-def _fits_32_bits(data: Grid, filters: Grid, weights: Any, channels: int, bias: Array | None) -> bool:
-    """Whether no input can make a sum of products overflow."""
+def _reach_of_sums(data: Grid, filters: Grid, weights: Any, channels: int, bias: Array | None) -> float:
+    """The furthest from zero that any input can take a sum of products."""
     shifts = np.zeros(1) if bias is None else primitives.constant_data(bias)
     if weights is None or shifts is None:
-        return False
-    limits = np.iinfo(data.dtype)
-    reach = max(int(data.zero_point) - limits.min, limits.max - int(data.zero_point))
+        return np.inf
     sizes = np.moveaxis(np.abs(filters.offsets(weights)), channels, 0)
     gain = int(sizes.sum(tuple(range(1, sizes.ndim)), np.int64).max(initial=0))
-    return bool(reach * gain + np.abs(shifts.astype(np.float64)).max(initial=0) < 2**31)
+    return float(data.reach * gain + np.abs(shifts.astype(np.float64)).max(initial=0))
 
 
 def _svdf(step: _Step) -> Results | None:

@@ -1,50 +1,80 @@
-"""Matrix products on the CPU: packed panels of the right operand, and a tile of sums in registers.
+"""Matrix products on the CPU: a tile of sums in registers, rows read in place, and panels of columns.
 
-Each task packs its own block of panels, which then stays in that core's cache while the rows of the left
-operand stream past. A long depth is taken in runs, whose sums are added up in a block of scratch memory.
-Convolution is the same code with more depth axes.
+A block of panels stays in a core's cache while the rows of the left operand stream past. A long depth is
+taken in runs, whose sums are added up in a block of scratch memory. Convolution is the same code with more
+depth axes.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from jitcore.ir import index, scalar
-from jitcore.ir.buffer import Buffer, Space, dense_strides
-from jitcore.ir.expr import TRUE, Expr, Index, Lane, Load, Var, as_expr, loads_in
+from jitcore.ir.buffer import Buffer
+from jitcore.ir.dtypes import INT16, INT32
+from jitcore.ir.expr import Affine, Apply, Expr, Index, Lane, Load, Shuffle, Var, as_expr, loads_in
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Contraction, Stage
-from jitcore.ir.statement import Allocate, Assign, Block, Store, nest, repeat, when
-from jitcore.schedule.vectorize import Vectorizer, first_lanes
+from jitcore.ir.stage import Contraction, Stage, as_product
+from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, repeat, when
+from jitcore.schedule.cpu.narrowing import fits
+from jitcore.schedule.cpu.panels import (
+    ConstantPanels,
+    PackedPanels,
+    Panels,
+    Run,
+    Step,
+    has_constant_panels,
+    narrow_source,
+)
+from jitcore.schedule.cpu.tiles import (
+    Finish,
+    TileShape,
+    finishes_in_registers,
+    multiply_add,
+    positions_at,
+    size_of,
+    steps_by_one,
+)
+from jitcore.schedule.cpu.windows import is_window, tile_window
 from jitcore.target import CpuTarget
 
 # Terms summed in one go. BLAS libraries block the depth at about this, so the error is no worse than theirs.
 _RUN = 256
+# Integer sums are exact, so they go on for as long as a panel fits in the cache.
+_INTEGER_RUN = 8192
 # Tiles of rows that share one packing when there are several runs, which bounds the block of sums.
 _TILES_PER_CHUNK = 128
+# Rows that it takes to make up for packing the right operand once more.
+_ROWS_PER_PACKING = 128
+# An operand of up to this size stays in the first-level cache however its rows are spaced.
+_NEAR_BYTES = 24 << 10
+# Independent sums that it takes to hide the latency of a multiply-add.
+_IN_FLIGHT = 8
 
 
-def _size(axes: Sequence[Axis]) -> Index:
-    return index.product(axis.extent for axis in axes)
-
-
-def _steps_by_one(operand: Expr, position: Var) -> bool:
-    slopes = [index.linear_in(load.indices[0], position) for load in loads_in([operand])]
-    return all(slope and slope[0] == 1 for slope in slopes)
+def as_tiled(stage: Statement, target: CpuTarget) -> Contraction | None:
+    """The product, if `tile_contraction` has a schedule for it."""
+    product = as_product(stage)
+    if product is None or not product.columns:
+        return None
+    if product.rows or is_window(product, target):
+        return product
+    is_wide = target.vector_bytes and index.typical(product.columns[-1].extent) > 1
+    return product if is_wide and not product.batch and has_constant_panels(product) else None
 
 
 def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label: str) -> Stage:
     """A stage over about `pieces` blocks of the result, whose body is loops already."""
-    shape = _TileShape.choose(product, target)
+    if is_window(product, target):
+        return tile_window(product, target, label)
+    shape, rows = _choose_tiles(product, target)
     batch, (outer, *inner) = (*product.batch, *product.columns[:-1]), product.depth
-    pieces = -(-pieces // max(index.typical(_size(batch)), 1))
+    pieces = -(-pieces // max(index.typical(size_of(batch)), 1))
     length = outer.extent
-    if index.interval(_size(product.depth))[1] > 3 * _RUN // 2:
-        length = max(_RUN // max(index.typical(_size(inner)), 1), 1)
+    if shape.group == 1 and index.interval(size_of(product.depth))[1] > 3 * _RUN // 2:
+        length = max(_RUN // max(index.typical(size_of(inner)), 1), 1)
         if isinstance(outer.extent, int):
             length = index.ceil_divide(outer.extent, max(round(outer.extent / length), 1))
     runs = (
@@ -52,242 +82,261 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
         if length == outer.extent
         else index.plain(index.maximum(index.ceil_divide(outer.extent, length), 1))
     )
+    run = Run(product.depth, length, shape.group)
 
-    # Splitting the columns repeats no packing, so it comes first; the block has to fit in half the cache.
-    panels = index.ceil_divide(product.columns[-1].extent, shape.width)
-    panel_bytes = max(index.typical(length * _size(inner)), 1) * shape.width * product.total.dtype.size
-    per_block = min(max(target.cache_bytes // 2 // panel_bytes, 1), max(index.typical(panels) // pieces, 2))
-    per_block = max(min(per_block, index.interval(panels)[1]), 1)
+    # Tasks that split the rows find them in their own cache; those that split the columns repeat no packing.
+    columns, count = product.columns[-1].extent, index.typical(size_of(product.rows))
+    is_constant, in_place = has_constant_panels(product), _reads_in_place(product, shape)
+    by_rows = count >= (index.typical(columns) if is_constant or in_place else pieces * _ROWS_PER_PACKING)
+    panels = index.ceil_divide(columns, shape.width)
+    panel_bytes = max(index.typical(run.lines), 1) * shape.width * product.total.dtype.size
+    per_block = min(
+        max(target.cache_bytes // 2 // panel_bytes, 1),
+        -(-index.typical(panels) // (1 if by_rows else pieces)),
+    )
+    if isinstance(panels, int):
+        per_block = -(-panels // -(-panels // per_block))
+    per_block = max(per_block, 1)
     block = Axis.over(index.ceil_divide(panels, per_block), "block")
-    tiles = index.ceil_divide(_size(product.rows), shape.height)
-    chunks: Index = -(-pieces // max(index.typical(block.extent), 1))
-    chunks = (
-        index.plain(index.maximum(chunks, index.ceil_divide(tiles, _TILES_PER_CHUNK)))
-        if runs != 1
-        else chunks
-    )
-    per_chunk = index.plain(index.maximum(index.ceil_divide(tiles, chunks), 1))
-    chunk = Axis.over(index.ceil_divide(tiles, per_chunk), "chunk")
-    task = _Task(
-        product, shape, length, runs, per_block, block.var * per_block, panels, is_batched=bool(batch)
-    )
-    first_tile = chunk.var * per_chunk
-    return Stage(
-        (*batch, block, chunk),
-        task.body(first_tile, index.plain(index.minimum(per_chunk, tiles - first_tile))),
-        label=label,
-    )
+    chunks: Index = pieces if by_rows else -(-pieces // max(index.typical(block.extent), 1))
+    if runs != 1:
+        chunks = index.plain(index.maximum(chunks, index.ceil_divide(rows.tiles, _TILES_PER_CHUNK)))
+    per_chunk = index.plain(index.maximum(index.ceil_divide(rows.tiles, chunks), 1))
+    chunk = Axis.over(index.ceil_divide(rows.tiles, per_chunk), "chunk")
+
+    first_panel, first_tile = _start(block, per_block), _start(chunk, per_chunk)
+    if is_constant:
+        right: Panels = ConstantPanels(product, shape, first_panel, is_streamed=count <= 2)
+    elif in_place:
+        right = Panels(product, shape, first_panel)
+    else:
+        right = PackedPanels(product, shape, first_panel, per_block * run.lines)
+    task = _Task(product, rows, right, runs, per_block, min(index.interval(per_chunk)[1], _TILES_PER_CHUNK))
+    body = task.body(run, first_tile, index.plain(index.minimum(per_chunk, rows.tiles - first_tile)))
+    return Stage((*batch, *((chunk, block) if by_rows else (block, chunk))), body, label=label)
+
+
+def _start(pieces: Axis, length: Index) -> Index:
+    return 0 if pieces.extent == 1 else pieces.var * length
+
+
+def _reads_in_place(product: Contraction, shape: TileShape) -> bool:
+    column = product.columns[-1]
+    if shape.group > 1 or not isinstance(product.right, Load) or not steps_by_one(product.right, column.var):
+        return False
+    if any(index.linear_in(product.right.indices[0], axis.var) is None for axis in product.depth):
+        return False
+    size = index.typical(size_of([column, *product.depth])) * product.total.dtype.size
+    tiles = index.typical(size_of(product.rows)) / shape.height
+    return tiles <= 2 or (size <= _NEAR_BYTES and tiles <= 16 and column.extent % shape.lanes == 0)
 
 
 @dataclass(frozen=True)
-class _TileShape:
+class _Rows:
+    """The rows of a product in tiles, which run along the `tiled` axes and never span two `lines`."""
+
+    lines: Sequence[Axis]
+    tiled: Sequence[Axis]
     height: int
-    lanes: int
-    vectors: int  # side by side in a row of the tile; more than one only without real vectors
 
-    @staticmethod
-    def choose(product: Contraction, target: CpuTarget) -> _TileShape:
-        native, rows = (
-            target.vector_bytes // product.total.dtype.size,
-            max(index.typical(_size(product.rows)), 1),
-        )
-        if not native:
-            return _TileShape(min(rows, 4), 1, 4)
-        needed = -(-index.typical(product.columns[-1].extent) // native)
-        across = min(target.vector_registers // 8, 1 << max(needed - 1, 0).bit_length())
-        # Besides the sums, the registers hold a row of the panel and one element of the left operand.
-        return _TileShape(min((target.vector_registers - across - 1) // across, 8, rows), native * across, 1)
+    @functools.cached_property
+    def per_line(self) -> Index:
+        return index.ceil_divide(size_of(self.tiled), self.height)
 
-    @property
-    def width(self) -> int:
-        return self.lanes * self.vectors
+    @functools.cached_property
+    def tiles(self) -> Index:
+        return index.plain(size_of(self.lines) * self.per_line)
 
-    @property
-    def lane(self) -> Index:
-        return Lane(self.lanes) if self.lanes > 1 else 0
+
+def _terms_per_product(product: Contraction, target: CpuTarget) -> int:
+    """Two, where a pair of neighbouring 16-bit terms can be multiplied and added by one instruction."""
+    last, left = product.depth[-1], narrow_source(product.left)
+    if not target.sums_pairs or product.total.dtype is not INT32 or left is None:
+        return 1
+    if not isinstance(last.extent, int) or index.interval(size_of(product.depth))[1] > _INTEGER_RUN:
+        return 1
+    is_packable = fits(product.right, INT16) and (has_constant_panels(product) or last.extent % 2 == 0)
+    return 2 if is_packable and steps_by_one(left, last.var) else 1
+
+
+def _choose_tiles(product: Contraction, target: CpuTarget) -> tuple[TileShape, _Rows]:
+    """The tile that takes the fewest cycles, counting the rows and lanes that are wasted at the edges."""
+    native, rows = target.vector_bytes // product.total.dtype.size, product.rows
+    if not native:
+        height = min(max(index.typical(size_of(rows)), 1), 4)
+        return TileShape(height, 4, 1), _Rows((), rows, height)
+    group, columns = _terms_per_product(product, target), max(index.typical(product.columns[-1].extent), 2)
+    lanes = min(native, max(1 << (columns - 1).bit_length(), 2 * group))
+    needed, depth = -(-columns // lanes), max(index.typical(size_of(product.depth)) / group, 1)
+    in_flight = _IN_FLIGHT if product.total.dtype.is_float else 1
+
+    def cycles(height: int, vectors: int) -> float:
+        # A step is bound by its arithmetic, its loads or its latency. Each also has its share of overhead.
+        step = max(height * vectors, height + vectors, in_flight) + 0.2 * (height + vectors) + 0.3
+        return (depth * step + 2 * height * vectors + 2 * height + 10) if vectors else 0
+
+    options = []
+    for split in {0, max(len(rows) - 1, 0)}:
+        count = max(index.typical(size_of(rows[split:])), 1)
+        for height in range(1, min(count, target.vector_registers * 3 // 4 if needed == 1 else 8, 12) + 1):
+            # Besides the sums, registers hold a line of the panel, a left term, and any unadded product.
+            spare = target.vector_registers - 1 - (not product.total.dtype.is_float)
+            for vectors in range(1, min(spare // (height + 1) if height > 1 else 8, needed) + 1):
+                tiles = index.typical(size_of(rows[:split])) * -(-count // height)
+                per_tile = needed // vectors * cycles(height, vectors) + cycles(height, needed % vectors)
+                # A tile that spans lines has to divide to find its rows.
+                per_tile += 6 * height * -(-needed // vectors) * (len(rows[split:]) > 1)
+                options.append((tiles * per_tile, split, height, vectors))
+    _, split, height, vectors = min(options)
+    return TileShape(height, vectors, lanes, group), _Rows(rows[:split], rows[split:], height)
 
 
 class _Task:
-    """The loops of one task: up to `per_block` panels from `first_panel`, for some tiles of rows."""
+    """The loops of one task: up to `per_block` panels, for up to `per_chunk` tiles of rows."""
 
     def __init__(
-        self,
-        product: Contraction,
-        shape: _TileShape,
-        length: Index,
-        runs: Index,
-        per_block: int,
-        first_panel: Index,
-        panels: Index,
-        is_batched: bool,
+        self, product: Contraction, rows: _Rows, right: Panels, runs: Index, per_block: int, per_chunk: int
     ) -> None:
-        self.product, self.shape, self.length, self.runs = product, shape, length, runs
-        self.per_block, self.first_panel = per_block, first_panel
-        self.panels = index.plain(index.minimum(per_block, panels - first_panel))
-        self.column, self.rows, self.dtype = product.columns[-1], _size(product.rows), product.total.dtype
-        self.run_size = index.plain(length * _size(product.depth[1:]))
-        self.constant = None if is_batched else self._packed_constant()
-        self.packed = Buffer.dense("packed", self.dtype, [per_block * self.run_size * shape.width])
-        self.gathered = Buffer.dense("gathered", self.dtype, [self.run_size * shape.height])
-        kept_tiles = 1 if runs == 1 else _TILES_PER_CHUNK * per_block
-        self.sums = Buffer.dense("sums", self.dtype, [kept_tiles * shape.height * shape.width])
+        self.product, self.rows, self.right, self.shape = product, rows, right, right.shape
+        self.runs, self.per_block = runs, per_block
+        panels = index.ceil_divide(right.column.extent, self.shape.width)
+        self.panels = index.plain(index.minimum(per_block, panels - right.first))
+        self.in_registers = runs == 1 and self.shape.lanes > 1 and finishes_in_registers(product)
+        kept = 1 if runs == 1 else per_chunk * per_block
+        self.sums = Buffer.dense("sums", product.total.dtype, [kept * self.shape.height * self.shape.width])
+
+    def body(self, run: Run, first_tile: Index, tiles: Index) -> Block:
+        left, gathered = self.product.left, None
         # Rows whose elements lie far apart would touch a cache line for each, again for every panel.
-        self.gathers = per_block > 1 and not _steps_by_one(product.left, product.depth[-1].var)
+        if self.per_block > 1 and not _is_near(left, self.product.depth):
+            gathered = Buffer.dense("gathered", left.dtype, [run.lines * self.shape.height])
 
-    def body(self, first_tile: Index, tiles: Index) -> Block:
-        def run(number: Index) -> Block:
-            outer, *inner = self.product.depth
-            count = index.minimum(self.length, outer.extent - number * self.length)
-            axes = [Axis.over(count, "k"), *inner]
-            span = _Run(
-                number,
-                axes,
-                {outer.var: number * self.length + axes[0].var},
-                index.dot(
-                    [axis.var for axis in axes],
-                    dense_strides([self.length, *(axis.extent for axis in inner)]),
-                ),
-            )
-            packing = () if self.constant else self._pack(span)
-            return packing + repeat(
-                tiles, lambda tile: self._row_of_tiles(span, first_tile + tile, tile), "tile"
+        def one_run(number: Index) -> Block:
+            span = replace(run, number=number)
+            return self.right.prepare(span, self.panels) + repeat(
+                tiles, lambda tile: self._row_of_tiles(span, gathered, first_tile + tile, tile), "tile"
             )
 
-        buffers = [self.sums, *[self.packed] * (self.constant is None), *[self.gathered] * self.gathers]
-        return (*map(Allocate, buffers), *repeat(self.runs, run, "run"))
+        buffers = [*[self.sums] * (not self.in_registers), *filter(None, [gathered])]
+        return (*self.right.allocations, *map(Allocate, buffers), *repeat(self.runs, one_run, "run"))
 
-    def _packed_constant(self) -> Buffer | None:
-        """The panels of a constant right operand, packed now instead of on every call."""
-        right, axes, width = self.product.right, (*self.product.depth, self.column), self.shape.width
-        if not isinstance(right, Load) or right.buffer.data is None or right.guard is not TRUE:
-            return None
-        (terms, start), extents = index.split(right.indices[0]), [n for _, n in axes if isinstance(n, int)]
-        if len(extents) < len(axes) or not terms.keys() <= {axis.var for axis in axes}:
-            return None
-        grids = np.ix_(*map(np.arange, extents))
-        offsets = sum((grid * terms.get(axis.var, 0) for grid, axis in zip(grids, axes, strict=True)), start)
-        matrix = np.pad(
-            right.buffer.data[offsets].reshape(-1, extents[-1]), ((0, 0), (0, -extents[-1] % width))
-        )
-        buffer = Buffer.dense("packed", right.dtype, [matrix.size], Space.CONSTANT)
-        buffer.data = matrix.reshape(len(matrix), -1, width).swapaxes(0, 1).ravel()
-        return buffer
+    def _row_of_tiles(self, run: Run, gathered: Buffer | None, tile: Index, own_tile: Index) -> Block:
+        rows, height, hoisted = self.rows, self.shape.height, _Hoisted()
+        line, along = index.unravel(tile, [size_of(rows.lines), rows.per_line]) if rows.lines else (0, tile)
+        size, first = size_of(rows.tiled), hoisted(along) * height
+        located = {var: hoisted(at) for var, at in positions_at(rows.lines, line).items()}
+        # The last tile starts early enough to be whole if it can; otherwise its last row is repeated.
+        is_shifted = index.proves(size >= height)
+        start = hoisted(index.clamp(size - height, 0, first)) if is_shifted else first
 
-    def _in_panel(self, run: _Run, panel: Index, vector: Index) -> tuple[Buffer, list[Index]]:
-        line = panel * self.run_size + run.offset
-        if self.constant:
-            line = (
-                (self.first_panel + panel) * _size(self.product.depth)
-                + run.number * self.run_size
-                + run.offset
-            )
-        return self.constant or self.packed, [
-            line * self.shape.width + vector * self.shape.lanes + self.shape.lane
+        def row_at(number: Index) -> dict[Var, Index]:
+            return located | positions_at(rows.tiled, number)
+
+        numbers = [
+            start + n if is_shifted else hoisted(index.minimum(start + n, size - 1)) for n in range(height)
         ]
+        depth = frozenset(axis.var for axis in self.product.depth)
+        lefts = [hoisted.within(scalar.substitution(row_at(n))(self.product.left), depth) for n in numbers]
 
-    def _is_whole(self, panel: Index) -> Expr:
-        fits = scalar.truth((self.first_panel + panel + 1) * self.shape.width <= self.column.extent)
-        return fits | scalar.equal(self.column.extent % self.shape.width, 0)
+        def terms(step: Step) -> list[Expr]:
+            if self.shape.group == 1:
+                return [*map(scalar.substitution(step.positions), lefts)]
+            last, group = self.product.depth[-1].var, self.shape.group
+            place = scalar.substitution(step.positions | {last: step.positions[last] + Lane(group)})
+            return [Shuffle(place(left).operands[0], (*range(group),) * self.shape.lanes) for left in lefts]
 
-    def _pack(self, run: _Run) -> Block:
-        shape = self.shape
+        def slots(step: Step) -> list[Load]:
+            assert gathered is not None
+            return [Load(gathered, [step.line * height + offset]) for offset in range(height)]
 
-        def piece(panel: Index, checked: bool, vector: Index) -> Block:
-            column = (self.first_panel + panel) * shape.width + vector * shape.lanes + shape.lane
-            inside = scalar.truth(column < self.column.extent) if checked else TRUE
-            value = scalar.substitution({**run.positions, self.column.var: column})(self.product.right)
-            return (Store.at(*self._in_panel(run, panel, vector), scalar.guarded(inside)(value)),)
-
-        def line(panel: Index) -> Block:
-            whole, partial = (
-                repeat(shape.vectors, functools.partial(piece, panel, checked)) for checked in (False, True)
+        def gather(step: Step) -> Block:
+            return tuple(
+                Store(at.buffer, at.indices, x) for at, x in zip(slots(step), terms(step), strict=True)
             )
-            return when(self._is_whole(panel), whole, partial)
 
-        # Along the rows of the operand if they are contiguous, so that each cache line is fetched once.
-        if _steps_by_one(self.product.right, self.column.var):
-            return nest(run.axes, repeat(self.panels, line, "panel"))
-        return repeat(self.panels, lambda panel: nest(run.axes, line(panel)), "panel")
+        def one_tile(panel: Index, valid: Index) -> Block:
+            vectors = min(index.interval(index.ceil_divide(valid, self.shape.lanes))[1], self.shape.vectors)
+            shape = replace(self.shape, vectors=vectors)
+            sums, zeroing = shape.zeros(self.product)
 
-    def _row_positions(self, row: Index) -> dict[Var, Index]:
-        rows = self.product.rows
-        return dict(
-            zip([axis.var for axis in rows], index.unravel(row, [axis.extent for axis in rows]), strict=True)
-        )
+            def accumulate(step: Step) -> Block:
+                rights = [self.right.vector(run, step, panel, number, valid) for number in range(vectors)]
+                row_terms: Sequence[Expr] = slots(step) if gathered else terms(step)
+                updated = (
+                    _accumulated(left, right, total)
+                    for left, row in zip(row_terms, sums, strict=True)
+                    for right, total in zip(rights, row, strict=True)
+                )
+                return (Assign(zeroing.variables, tuple(updated)),)
 
-    def _row_of_tiles(self, run: _Run, tile: Index, own_tile: Index) -> Block:
-        height = self.shape.height
-        located: dict[Var, Expr] = {}
-        lefts: list[Expr] = []
-        for offset in range(height):
-            # Rows past the end repeat the last, and are not stored.
-            positions = self._row_positions(index.minimum(tile * height + offset, self.rows - 1))
-            copies = {var: Var(var.name, var.dtype, var.lower, var.upper) for var in positions}
-            located |= {copies[var]: as_expr(value) for var, value in positions.items()}
-            lefts.append(scalar.substitution({**run.positions, **copies})(self.product.left))
-        start: Block = (Assign(tuple(located), tuple(located.values())),)
-        if self.gathers:
-            slots = [[run.offset * height + offset] for offset in range(height)]
-            start += nest(
-                run.axes,
-                tuple(Store.at(self.gathered, slot, left) for slot, left in zip(slots, lefts, strict=True)),
+            loops = (zeroing, *run.each(accumulate))
+            column = (self.right.first + panel) * self.shape.width
+            finish = Finish(self.product, shape, self.right.column.var, column, valid)
+            if self.in_registers:
+                return loops + finish.from_registers(sums, [*map(row_at, numbers)])
+            slot = 0 if self.runs == 1 else (own_tile * self.per_block + panel) * height * self.shape.width
+            count = index.plain(index.minimum(height, size - first))
+            epilogue = finish.from_memory(
+                self.sums, slot + (first - start) * shape.width, count, lambda number: row_at(first + number)
             )
-            lefts = [Load(self.gathered, slot) for slot in slots]
-        return start + repeat(
-            self.panels, functools.partial(self._tile, run, lefts, tile * height, own_tile), "panel"
-        )
+            spills = (finish.spill(sums, self.sums, slot, adding) for adding in (False, True))
+            return (
+                *loops,
+                *when(scalar.equal(run.number, 0), *spills),
+                *when(scalar.equal(run.number, self.runs - 1), epilogue),
+            )
 
-    def _tile(self, run: _Run, lefts: list[Expr], row: Index, own_tile: Index, panel: Index) -> Block:
-        shape, dtype = self.shape, self.dtype
-        products = [
-            (left, Load(*self._in_panel(run, panel, vector)))
-            for left in lefts
-            for vector in range(shape.vectors)
-        ]
-        sums = tuple(Var("sum", dtype, lanes=shape.lanes) for _ in products)
-        updated = tuple(
-            scalar.apply("multiply_add", a, b, total) if dtype.is_float else a * b + total
-            for total, (a, b) in zip(sums, products, strict=True)
-        )
-        start = 0 if self.runs == 1 else (own_tile * self.per_block + panel) * shape.height * shape.width
-        slots = [[start + number * shape.lanes + shape.lane] for number in range(len(sums))]
-        first = [Store.at(self.sums, slot, total) for slot, total in zip(slots, sums, strict=True)]
-        later = [
-            Store.at(self.sums, slot, total + Load(self.sums, slot))
-            for slot, total in zip(slots, sums, strict=True)
-        ]
-        count = index.plain(index.minimum(shape.height, self.rows - row))
-        epilogue = repeat(
-            count, lambda offset: self._epilogue(row + offset, panel, start + offset * shape.width), "row"
-        )
-        return (
-            Assign(sums, (scalar.constant(dtype, 0),) * len(sums)),
-            *nest(run.axes, (Assign(sums, updated),)),
-            *when(scalar.equal(run.number, 0), first, later),
-            *when(scalar.equal(run.number, self.runs - 1), epilogue),
-        )
+        def one_panel(panel: Index) -> Block:
+            is_whole = self.right.is_whole(panel)
+            whole = () if index.proves(~is_whole) else one_tile(panel, self.shape.width)
+            partial = () if index.proves(is_whole) else one_tile(panel, self.right.valid_columns())
+            return when(is_whole, whole, partial)
 
-    def _epilogue(self, row: Index, panel: Index, slot: Index) -> Block:
-        shape, start = self.shape, (self.first_panel + panel) * self.shape.width
-        remaining = self.column.extent - start
-
-        def at(column: Index, mask: Expr = TRUE) -> Block:
-            values = {**self._row_positions(row), self.column.var: start + column}
-            values[self.product.total] = Load(self.sums, [slot + column])
-            return Vectorizer(self.product.epilogue, values, shape.lanes, mask).body
-
-        if shape.lanes == 1:
-            return repeat(index.plain(index.minimum(shape.width, remaining)), at, "column")
-        return when(
-            self._is_whole(panel), at(shape.lane), at(shape.lane, first_lanes(shape.lanes, remaining))
-        )
+        gathering = run.each(gather) if gathered else ()
+        return (*hoisted.assignments, *gathering, *repeat(self.panels, one_panel, "panel"))
 
 
-@dataclass(frozen=True)
-class _Run:
-    """A stretch of the depth: the axes that cover it, the product's positions there, and a count along it."""
+def _is_near(operand: Expr, depth: Sequence[Axis]) -> bool:
+    """Whether the terms of a row are cheap to read again: nearly adjacent, or few."""
+    slopes = [index.linear_in(load.indices[0], depth[-1].var) for load in loads_in([operand])]
+    is_short = index.typical(size_of(depth)) <= 128
+    return all(slope and (is_short or abs(index.typical(slope[0])) <= 2) for slope in slopes)
 
-    number: Index
-    axes: list[Axis]
-    positions: dict[Var, Index]
-    offset: Index
+
+def _accumulated(left: Expr, right: Expr, total: Expr) -> Expr:
+    if right.lanes == total.lanes:
+        return multiply_add(left, right, total)
+    # LLVM turns exactly this into pmaddwd, or with the sum into vpdpwssd.
+    products = scalar.cast(left, INT32) * scalar.cast(right, INT32)
+    even, odd = (Shuffle(products, (*range(first, right.lanes, 2),)) for first in (0, 1))
+    return total + (even + odd)
+
+
+class _Hoisted:
+    """Positions that are worked out once for a row of tiles, instead of in the loops inside it."""
+
+    def __init__(self) -> None:
+        self.assignments: list[Assign] = []
+
+    def __call__(self, position: Index) -> Index:
+        if not any(isinstance(term, Apply) for term in index.split(position)[0]):
+            return position
+        var = Var("row", as_expr(position).dtype, *index.interval(position))
+        self.assignments.append(Assign.one(var, position))
+        return var
+
+    def within(self, operand: Expr, varying: frozenset[Var]) -> Expr:
+        """`operand`, with the parts of its addresses that do not depend on `varying` hoisted."""
+
+        def rule(node: Expr) -> Expr:
+            if not isinstance(node, Load) or not isinstance(node.indices[0], Affine):
+                return node
+            terms = index.split(node.indices[0])[0].items()
+            fixed = index.combine(
+                (term, scale)
+                for term, scale in terms
+                if term.variables.isdisjoint(varying) and not term.buffers and isinstance(term, Apply)
+            )
+            return Load(node.buffer, [node.indices[0] - fixed + self(fixed)], node.guard)
+
+        return scalar.Rewriter(rule, lambda node: bool(node.buffers))(operand)

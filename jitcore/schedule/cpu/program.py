@@ -11,7 +11,6 @@ from jitcore.ir.loop import Kernel, LoopProgram
 from jitcore.ir.stage import (
     Stage,
     StageProgram,
-    as_contraction,
     leading_reduction,
     make_stage,
     reduces_columns,
@@ -19,7 +18,8 @@ from jitcore.ir.stage import (
 )
 from jitcore.ir.statement import Block, Statement, all_statements, map_blocks, map_expressions, nest
 from jitcore.schedule import vecmath
-from jitcore.schedule.cpu.contraction import tile_contraction
+from jitcore.schedule.cpu.contraction import as_tiled, tile_contraction
+from jitcore.schedule.cpu.narrowing import narrow_operands
 from jitcore.schedule.loops import as_loops, lane_axis
 from jitcore.schedule.outline import outline
 from jitcore.schedule.partition import partition
@@ -46,7 +46,7 @@ class _Scheduler:
         self.cells: dict[Var, Buffer] = {}
 
     def run(self) -> LoopProgram:
-        body = self._split_reductions(self.program.body)
+        body = self._split_reductions(narrow_operands(self.program.body))
         if not self.target.native_host:
             divided = partition(replace(self.program, body=body), self._is_small)
             body, self.cells = divided.body, divided.cells
@@ -56,7 +56,7 @@ class _Scheduler:
         """How many tasks the stage is worth, which may depend on sizes at run time."""
         known = frozenset(var for var in stage.reads - stage.writes if isinstance(var, Var))
         amount = work(stage, known if self.target.native_host else None)
-        share = self.target.task_work * (_CONTRACTION_DISCOUNT if as_contraction(stage) else 1)
+        share = self.target.task_work * (_CONTRACTION_DISCOUNT if as_tiled(stage, self.target) else 1)
         most = self.target.threads * _TASKS_PER_THREAD if self.target.threads > 1 else 1
         tasks = index.clamp(amount // share, 1, most)
         if isinstance(tasks, int) and tasks > self.target.threads:
@@ -81,7 +81,7 @@ class _Scheduler:
     def _reduces_few(self, stage: Stage) -> bool:
         """Whether only the reduced axes have enough work to share out."""
         inner = leading_reduction(stage)
-        if inner is None or as_contraction(stage):
+        if inner is None or as_tiled(stage, self.target):
             return stage.reduction is not None
         if reduces_columns(stage) and index.typical(stage.points) < _LONG_ROW:
             return index.typical(inner.points) > 16 * self.target.threads * _TASKS_PER_THREAD
@@ -107,7 +107,7 @@ class _Scheduler:
         for statement in block:
             if not isinstance(statement, Stage):
                 result.append(map_blocks(statement, self._serial))
-            elif product := as_contraction(statement):
+            elif product := as_tiled(statement, self.target):
                 tiled = tile_contraction(product, self.target, 1, statement.label)
                 result += nest(tiled.axes, tiled.body)
             elif (
@@ -124,7 +124,7 @@ class _Scheduler:
 
     def _stage(self, stage: Stage) -> Block:
         tasks = self._tasks(stage) if stage.axes and not stage.reduction else 1
-        product = as_contraction(stage)
+        product = as_tiled(stage, self.target)
         family = (
             "contraction"
             if product

@@ -1,0 +1,186 @@
+"""The right operand of a matrix product, as panels whose lines are each one row of a tile wide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer, Space, dense_strides
+from jitcore.ir.dtypes import INT8, INT16, DType
+from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply
+from jitcore.ir.index import Axis
+from jitcore.ir.stage import Contraction
+from jitcore.ir.statement import Allocate, Block, Store, nest, repeat, when
+from jitcore.schedule.cpu.narrowing import fits
+from jitcore.schedule.cpu.tiles import TileShape, lane, size_of, steps_by_one
+from jitcore.schedule.vectorize import first_lanes
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of a panel: the product's positions at its first term, and its number within the run."""
+
+    positions: dict[Var, Index]
+    line: Index
+
+
+@dataclass(frozen=True)
+class Run:
+    """Stretch `number` of the depth, whose outermost axis is cut into pieces of `length`."""
+
+    depth: tuple[Axis, ...]
+    length: Index
+    group: int
+    number: Index = 0
+
+    @property
+    def _extents(self) -> list[Index]:
+        *outer, last = self.length, *(axis.extent for axis in self.depth[1:])
+        return [*outer, index.ceil_divide(last, self.group)]
+
+    @property
+    def lines(self) -> Index:
+        return index.product(self._extents)
+
+    def each(self, body: Callable[[Step], Block]) -> Block:
+        """A last group that would be short starts earlier, and its panel has zeros for what is repeated."""
+        first, start = self.depth[0], self.number * self.length
+        *outer, last = Axis.over(index.minimum(self.length, first.extent - start), "k"), *self.depth[1:]
+
+        def step(number: Index, term: Index) -> Block:
+            at: list[Index] = [*(axis.var for axis in outer), term]
+            positions = {axis.var: item for axis, item in zip(self.depth, at, strict=True)}
+            line = index.dot([*at[:-1], number], dense_strides(self._extents))
+            return body(Step(positions | {first.var: start + at[0]}, line))
+
+        whole = index.plain(last.extent // self.group)
+        steps = repeat(whole, lambda number: step(number, number * self.group), "k")
+        if last.extent % self.group != 0:
+            steps += step(whole, last.extent - self.group)
+        return nest(outer, steps)
+
+
+def narrow_source(operand: Expr) -> Load | None:
+    """The load, if `operand` is just a widened int16."""
+    source = operand.operands[0] if is_apply(operand, "cast") else None
+    return source if isinstance(source, Load) and source.dtype is INT16 and source.guard is TRUE else None
+
+
+def has_constant_panels(product: Contraction) -> bool:
+    right, axes = product.right, (*product.batch, *product.columns, *product.depth)
+    if not isinstance(right, Load) or right.buffer.data is None or right.guard is not TRUE:
+        return False
+    sizes = {axis.var: axis.extent for axis in axes if axis.var in right.variables or axis in product.depth}
+    return all(isinstance(n, int) for n in sizes.values()) and sizes.keys() >= {
+        *index.split(right.indices[0])[0]
+    }
+
+
+class Panels:
+    """Reads the operand where it is. That suits a small one, or one that few tiles use."""
+
+    def __init__(self, product: Contraction, shape: TileShape, first: Index) -> None:
+        """A task's panels are numbered from `first`."""
+        self.product, self.shape, self.first, self.column = product, shape, first, product.columns[-1]
+
+    @property
+    def allocations(self) -> Block:
+        return ()
+
+    def prepare(self, run: Run, count: Index) -> Block:
+        return ()
+
+    def is_whole(self, panel: Index) -> Expr:
+        fits = scalar.truth((self.first + panel + 1) * self.shape.width <= self.column.extent)
+        return fits | scalar.equal(self.column.extent % self.shape.width, 0)
+
+    def valid_columns(self) -> Index:
+        """How many columns there are in a panel that is not whole."""
+        return index.plain(self.column.extent % self.shape.width)
+
+    def vector(self, run: Run, step: Step, panel: Index, number: int, valid: Index) -> Expr:
+        return self._source(step.positions, panel, number, valid)
+
+    def _source(self, positions: dict[Var, Index], panel: Index, number: int, valid: Index) -> Expr:
+        lanes, offset = self.shape.lanes, number * self.shape.lanes
+        column = (self.first + panel) * self.shape.width + offset + lane(lanes)
+        inside = first_lanes(lanes, valid - offset) if lanes > 1 else scalar.truth(offset < valid)
+        value = scalar.substitution({**positions, self.column.var: column})(self.product.right)
+        return scalar.guarded(inside)(value)
+
+    def _in_line(self, line: Index, number: int) -> Index:
+        length = self.shape.lanes * self.shape.group
+        return (line * self.shape.vectors + number) * length + lane(length)
+
+
+class PackedPanels(Panels):
+    """Each task copies its own block of panels, which then stays in that core's cache."""
+
+    def __init__(self, product: Contraction, shape: TileShape, first: Index, lines: Index) -> None:
+        super().__init__(product, shape, first)
+        dtype = INT16 if shape.group > 1 else product.total.dtype
+        self.memory = Buffer.dense("packed", dtype, [lines * shape.width * shape.group])
+
+    @property
+    def allocations(self) -> Block:
+        return (Allocate(self.memory),)
+
+    def vector(self, run: Run, step: Step, panel: Index, number: int, valid: Index) -> Expr:
+        return Load(self.memory, [self._in_line(panel * run.lines + step.line, number)])
+
+    def prepare(self, run: Run, count: Index) -> Block:
+        shape, last = self.shape, self.product.depth[-1].var
+
+        def stores(step: Step, panel: Index, valid: Index) -> Block:
+            block = []
+            for number in range(shape.vectors):
+                start = ((panel * run.lines + step.line) * shape.vectors + number) * shape.lanes
+                for term in range(shape.group):
+                    value = self._source(
+                        step.positions | {last: step.positions[last] + term}, panel, number, valid
+                    )
+                    at = (start + lane(shape.lanes)) * shape.group + term
+                    block.append(Store.at(self.memory, [at], scalar.cast(value, self.memory.dtype)))
+            return tuple(block)
+
+        def line(step: Step, panel: Index) -> Block:
+            whole, partial = (stores(step, panel, n) for n in (shape.width, self.valid_columns()))
+            return when(self.is_whole(panel), whole, partial)
+
+        # Along the rows of the operand if they are contiguous, so that each cache line is fetched once.
+        if steps_by_one(self.product.right, self.column.var):
+            return run.each(lambda step: repeat(count, lambda panel: line(step, panel), "panel"))
+        return repeat(count, lambda panel: run.each(lambda step: line(step, panel)), "panel")
+
+
+class ConstantPanels(Panels):
+    """Weights, which are packed now instead of on every call."""
+
+    def __init__(self, product: Contraction, shape: TileShape, first: Index, is_streamed: bool) -> None:
+        """Integers that few tiles use are kept in the fewest bytes, and widened as they are read."""
+        super().__init__(product, shape, first)
+        right, depth, group = product.right, product.depth, shape.group
+        assert isinstance(right, Load) and right.buffer.data is not None
+        outer = [axis for axis in (*product.batch, *product.columns[:-1]) if axis.var in right.variables]
+        axes, (terms, start) = (*outer, self.column, *depth), index.split(right.indices[0])
+        grids = np.ix_(*(np.arange(index.typical(axis.extent)) for axis in axes))
+        offsets = sum((grid * terms.get(axis.var, 0) for grid, axis in zip(grids, axes, strict=True)), start)
+        dtype: DType = right.dtype if group == 1 else INT8 if is_streamed and fits(right, INT8) else INT16
+        data = right.buffer.data[offsets].astype(dtype.numpy)
+        if rest := data.shape[-1] % group:
+            data = np.insert(data, [data.shape[-1] - rest] * (group - rest), 0, axis=-1)
+        columns = index.typical(self.column.extent)
+        data = data.reshape(index.typical(size_of(outer)), columns, -1, group)
+        data = np.pad(data, ((0, 0), (0, -columns % shape.width), (0, 0), (0, 0)))
+        self.lines = data.shape[2]
+        self.memory = Buffer.dense("packed", dtype, [data.size], Space.CONSTANT)
+        self.memory.data = data.reshape(-1, shape.width, self.lines, group).swapaxes(1, 2).ravel()
+        matrix = index.dot([axis.var for axis in outer], dense_strides([axis.extent for axis in outer]))
+        self.origin = matrix * (data.shape[1] // shape.width) + first
+
+    def vector(self, run: Run, step: Step, panel: Index, number: int, valid: Index) -> Expr:
+        line = (self.origin + panel) * self.lines + run.number * run.lines + step.line
+        return Load(self.memory, [self._in_line(line, number)])

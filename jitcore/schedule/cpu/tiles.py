@@ -1,0 +1,140 @@
+"""What the schedules of products share: the shape of a tile of sums in registers, and how it is finished."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer
+from jitcore.ir.expr import TRUE, Expr, Index, Lane, Load, Var, loads_in
+from jitcore.ir.index import Axis
+from jitcore.ir.stage import Contraction
+from jitcore.ir.statement import (
+    Assign,
+    Block,
+    Store,
+    all_expressions,
+    reads_of,
+    repeat,
+    substitute,
+    when,
+    writes_of,
+)
+from jitcore.schedule.vectorize import Vectorizer, first_lanes
+
+Sums = Sequence[Sequence[Var]]
+
+# An epilogue of up to this many operations, after up to this many terms, is written out for each register.
+# Otherwise a trip through the stack costs little beside it, and a loop compiles faster.
+_BRIEF_EPILOGUE, _SHORT_DEPTH = 10, 48
+
+
+def size_of(axes: Sequence[Axis]) -> Index:
+    return index.product(axis.extent for axis in axes)
+
+
+def positions_at(axes: Sequence[Axis], number: Index) -> dict[Var, Index]:
+    coordinates = index.unravel(number, [axis.extent for axis in axes])
+    return dict(zip([axis.var for axis in axes], coordinates, strict=True))
+
+
+def steps_by_one(operand: Expr, position: Var) -> bool:
+    slopes = [index.linear_in(load.indices[0], position) for load in loads_in([operand])]
+    return all(slope and slope[0] == 1 for slope in slopes)
+
+
+def lane(lanes: int) -> Index:
+    return Lane(lanes) if lanes > 1 else 0
+
+
+def multiply_add(left: Expr, right: Expr, total: Expr) -> Expr:
+    return scalar.apply("multiply_add", left, right, total) if total.dtype.is_float else left * right + total
+
+
+def is_repeatable(product: Contraction) -> bool:
+    """Whether a point may be computed twice, as where tiles overlap."""
+    inputs = reads_of(product.epilogue)
+    return not any(isinstance(place, Buffer) and place in inputs for place in writes_of(product.epilogue))
+
+
+def finishes_in_registers(product: Contraction) -> bool:
+    return (
+        scalar.cost(all_expressions(product.epilogue)) <= _BRIEF_EPILOGUE
+        and index.typical(size_of(product.depth)) <= _SHORT_DEPTH
+        and is_repeatable(product)
+    )
+
+
+@dataclass(frozen=True)
+class TileShape:
+    """`height` rows of `vectors` registers. Each multiplication takes `group` neighbouring terms."""
+
+    height: int
+    vectors: int
+    lanes: int
+    group: int = 1
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+    def zeros(self, product: Contraction) -> tuple[Sums, Assign]:
+        dtype = product.total.dtype
+        sums = [
+            [Var("sum", dtype, lanes=self.lanes) for _ in range(self.vectors)] for _ in range(self.height)
+        ]
+        flat = tuple(total for row in sums for total in row)
+        return sums, Assign(flat, (scalar.constant(dtype, 0),) * len(flat))
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The epilogue of a tile whose lanes run along `column` from `start`, and hold `valid` columns."""
+
+    product: Contraction
+    shape: TileShape
+    column: Var
+    start: Index
+    valid: Index
+
+    def from_registers(self, sums: Sums, rows: Sequence[dict[Var, Index]]) -> Block:
+        lanes = self.shape.lanes
+        return tuple(
+            statement
+            for positions, row in zip(rows, sums, strict=True)
+            for number, total in enumerate(row)
+            for statement in self._vector(positions, number * lanes, lanes, total)
+        )
+
+    def spill(self, sums: Sums, memory: Buffer, start: Index, adding: bool = False) -> Block:
+        lanes, flat = self.shape.lanes, (total for row in sums for total in row)
+        slots = [(total, [start + number * lanes + lane(lanes)]) for number, total in enumerate(flat)]
+        return tuple(Store.at(memory, at, item + Load(memory, at) if adding else item) for item, at in slots)
+
+    def from_memory(
+        self, memory: Buffer, start: Index, count: Index, row: Callable[[Index], dict[Var, Index]]
+    ) -> Block:
+        """For `count` rows of sums, of which the first is at `start`."""
+        width = self.shape.width
+
+        def one_row(number: Index) -> Block:
+            def piece(offset: Index, lanes: int) -> Block:
+                total = Load(memory, [start + number * width + offset + lane(lanes)])
+                return self._vector(row(number), offset, lanes, total)
+
+            if self.shape.lanes == 1:
+                return repeat(self.valid, lambda offset: piece(offset, 1), "column")
+            # Vectors as long as possible, whose lengths are powers of two.
+            lengths = [1 << bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
+            return sum((piece(sum(lengths[:n]), lanes) for n, lanes in enumerate(lengths)), ())
+
+        return repeat(count, one_row, "row")
+
+    def _vector(self, positions: dict[Var, Index], offset: Index, lanes: int, total: Expr) -> Block:
+        values = {**positions, self.column: self.start + offset + lane(lanes), self.product.total: total}
+        if lanes == 1:
+            return substitute(self.product.epilogue, values)
+        mask = first_lanes(lanes, self.valid - offset)
+        body = Vectorizer(self.product.epilogue, values, lanes, mask).body
+        return body if mask is TRUE else when(self.valid > offset, body)
