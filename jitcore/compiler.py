@@ -13,7 +13,7 @@ from typing import Any
 
 from jitcore import pipeline
 from jitcore.backends import registry
-from jitcore.backends.base import Backend, CachingBackend, CompileOptions, Executable
+from jitcore.backends.base import Artifact, Backend, CachingBackend, CompileOptions, Executable
 from jitcore.cache.disk import DEFAULT_SIZE, DiskCache, default_directory
 from jitcore.cache.key import graph_key
 from jitcore.environment import Accelerator, Environment, EnvironmentOptions, Tag
@@ -21,6 +21,7 @@ from jitcore.environment.options import layers_for, merged
 from jitcore.errors import BackendError, ForkedError
 from jitcore.explain import Explanation
 from jitcore.ir.graph import Graph
+from jitcore.ir.loop import Resources
 from jitcore.ir.verify import verify_graph
 from jitcore.placement import choose_backend
 from jitcore.plugins import load_directory
@@ -45,13 +46,9 @@ def compiling() -> Iterator[None]:
                 gc.enable()
 
 
-def _forget_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock)
+    # A fork waits for other threads' compiling, or the child would inherit half-built tables and held locks.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,7 @@ class Compiled:
     executable: Executable
     backend: Backend
     was_built: bool  # rather than found on disk
+    built: tuple[Artifact, Resources] | None = None  # what a cache would hold, if it was just built
 
 
 @dataclass(frozen=True)
@@ -77,6 +75,22 @@ class Compiler:
     def options(self) -> EnvironmentOptions:
         return merged(self.layers)
 
+    @property
+    def cache(self) -> DiskCache | None:
+        options = self.options
+        size = options.get(Tag.COMPILER_CACHE_MAX_TOTAL_SIZE, DEFAULT_SIZE)
+        if not size or Tag.LOOP_PASS in options:
+            return None
+        return DiskCache(options.get(Tag.COMPILER_CACHE_DIR) or default_directory(), size)
+
+    @property
+    def settings(self) -> CompileOptions:
+        return CompileOptions(self.fastmath, tuple(self.options.get(Tag.BUILD_OPTIONS, ())))
+
+    def context(self, backend: CachingBackend) -> tuple[object, ...]:
+        """All but the graph that decides what is built."""
+        return type(backend), backend.fingerprint, backend.target, self.settings
+
     def on_cpu(self) -> Compiler:
         """The same, but on the first CPU backend whatever was asked for."""
         cpu = [EnvironmentOptions(auto_register_accelerators=Accelerator.CPU), *self.layers]
@@ -92,17 +106,14 @@ class Compiler:
         registry.publish(choice[0], self.layers)
         return choice[0]
 
-    def compile(self, whole: Graph, arguments: Sequence[Any]) -> Compiled:
+    def compile(self, whole: Graph, arguments: Sequence[Any], *, is_cached: bool = True) -> Compiled:
         options = self.options
-        whole, backend, reason, settings = self._prepare(whole, arguments)
+        whole, backend, reason = self._prepare(whole, arguments)
         options.log(logging.INFO, f"{whole.name} runs on {backend.name}: {reason}")
-        size = options.get(Tag.COMPILER_CACHE_MAX_TOTAL_SIZE, DEFAULT_SIZE)
-        if not isinstance(backend, CachingBackend) or not size:
-            return Compiled(
-                backend.compile(pipeline.lower(whole, backend.target, self.fastmath), settings), backend, True
-            )
-        cache = DiskCache(options.get(Tag.COMPILER_CACHE_DIR) or default_directory(), size)
-        key, own = graph_key(whole, type(backend), backend.fingerprint, backend.target, settings)
+        cache = self.cache if is_cached else None
+        if cache is None or not isinstance(backend, CachingBackend):
+            return self._build(whole, backend)
+        key, own = graph_key(whole, *self.context(backend))
         if found := cache.get(key, own):
             try:
                 executable = backend.load(*found)
@@ -115,21 +126,29 @@ class Compiler:
             else:
                 options.log(logging.DEBUG, f"{whole.name} was found in {cache.directory}")
                 return Compiled(executable, backend, False)
-        program = pipeline.lower(whole, backend.target, self.fastmath)
-        artifact = backend.build(program, settings)
-        executable = backend.load(artifact, program.resources)
+        compiled = self._build(whole, backend)
+        assert compiled.built is not None
         try:
-            cache.put(key, own, artifact, program.resources)
+            cache.put(key, own, *compiled.built)
         except OSError as error:
             options.log(logging.INFO, f"{whole.name} is not cached: {error}")
-        return Compiled(executable, backend, True)
+        return compiled
+
+    def _build(self, whole: Graph, backend: Backend) -> Compiled:
+        program = pipeline.lower(whole, backend.target, self.fastmath)
+        if loop_pass := self.options.get(Tag.LOOP_PASS):  # such as the profiler's, which no cache may hold
+            return Compiled(backend.compile(loop_pass(program, backend), self.settings), backend, True)
+        if not isinstance(backend, CachingBackend):
+            return Compiled(backend.compile(program, self.settings), backend, True)
+        built = backend.build(program, self.settings), program.resources
+        return Compiled(backend.load(*built), backend, True, built)
 
     def explain(self, whole: Graph, arguments: Sequence[Any]) -> Explanation:
-        whole, backend, reason, settings = self._prepare(whole, arguments)
+        whole, backend, reason = self._prepare(whole, arguments)
         program = pipeline.lower(whole, backend.target, self.fastmath)
-        return Explanation.of(whole, backend, reason, program, backend.compile(program, settings))
+        return Explanation.of(whole, backend, reason, program, backend.compile(program, self.settings))
 
-    def _prepare(self, whole: Graph, arguments: Sequence[Any]) -> tuple[Graph, Backend, str, CompileOptions]:
+    def _prepare(self, whole: Graph, arguments: Sequence[Any]) -> tuple[Graph, Backend, str]:
         layers = self.layers
         options = merged(layers)
         for module in load_directory(options, Tag.COMPILER_PLUGIN_LIBRARY_DIR)[0]:
@@ -137,9 +156,4 @@ class Compiler:
                 verify_graph(whole := module.graph_pass(whole))
         backend, reason = choose_backend(whole, arguments, self.backend, layers)
         registry.publish(backend, layers)
-        return (
-            whole,
-            backend,
-            reason,
-            CompileOptions(self.fastmath, tuple(options.get(Tag.BUILD_OPTIONS, ()))),
-        )
+        return whole, backend, reason

@@ -11,7 +11,7 @@ import pytest
 
 import jitcore
 from jitcore.backends import registry
-from jitcore.backends.llvm.backend import module_source
+from jitcore.backends.llvm.backend import program_modules
 from jitcore.backends.numba.interpreter import InterpreterBackend
 from jitcore.pipeline import lower
 from jitcore.target import CpuTarget
@@ -123,10 +123,9 @@ def test_each_instruction_set_gets_its_vectors(triple, features, vector_bytes, i
         pytest.skip(f"this llvmlite cannot generate code for {triple}")
     target = CpuTarget(2, vector_bytes, 16 if vector_bytes == 32 else 32, native_host=True, task_work=50_000)
     for kernel in (kernels.gelu, kernels.dense):
-        source, _ = module_source(
-            lower(jitcore.jit(kernel).trace(*kernels.ARGUMENTS[kernel](99, "f4")), target)
-        )
-        assert re.search(instruction, machine.emit_assembly(llvm.parse_assembly(source)))
+        program = lower(jitcore.jit(kernel).trace(*kernels.ARGUMENTS[kernel](99, "f4")), target)
+        modules = (llvm.parse_assembly(listing.source) for listing in program_modules(program)[1])
+        assert re.search(instruction, "".join(map(machine.emit_assembly, modules)))
 
 
 def test_a_call_keeps_no_reference():

@@ -119,7 +119,7 @@ def test_entries_are_private_and_plain(folder):
     compiles(kernels.gelu, noise(9))
     (entry,) = folder.iterdir()
     assert folder.stat().st_mode & 0o077 == entry.stat().st_mode & 0o077 == 0
-    assert zipfile.ZipFile(entry).namelist() == ["blob0", f"{entry.stem}.json"]
+    assert zipfile.ZipFile(entry).namelist() == ["blob0", "blob1", f"{entry.stem}.json"]
 
 
 def test_least_recently_used_entries_make_room(folder):

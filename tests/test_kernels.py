@@ -60,7 +60,7 @@ def test_code_does_not_grow_with_trip_counts(backend):
         explanation = jitcore.jit(fixed, backend=backend, strict=True).explain(noise(40, 40), noise(40, 40))
         return sum(listing.source.count("\n") for listing in explanation.listings)
 
-    assert lines(10) == lines(1_000_000)
+    assert lines(10**7) == lines(10**9)
 
 
 @pytest.mark.parametrize("kernel", [kernels.cholesky, kernels.csr_product])

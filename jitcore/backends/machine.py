@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import queue
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
+
+# A target machine serves one thread at a time, and its first module costs it a few milliseconds more.
+_idle_machines: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
 
 @functools.cache
@@ -22,16 +30,46 @@ def machine_fingerprint() -> str:
     return f"llvmlite {llvmlite.__version__} {triple} {name} {features.flatten()}"
 
 
-def new_machine(**layout: str) -> Any:
+def architecture() -> str:
+    return host_processor()[0].split("-")[0].replace("arm64", "aarch64")
+
+
+def new_machine() -> Any:
     triple, name, features = host_processor()
     return llvm.Target.from_triple(triple).create_target_machine(
-        name, features.flatten(), opt=2, jit=True, **layout
+        name, features.flatten(), opt=2, jit=True, reloc="pic", codemodel="small"
     )
 
 
-def object_code(source: str, machine: Any) -> bytes:
+def object_codes(sources: Iterable[str], threads: int) -> list[bytes]:
+    """Each module is compiled as soon as `sources` gives it, while the next is being written."""
+    pool = ThreadPoolExecutor(threads, "jitcore compiler")
+    try:
+        return list(pool.map(_object_code, sources))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _object_code(source: str) -> bytes:
+    try:
+        machine = _idle_machines.get_nowait()
+    except queue.Empty:
+        machine = new_machine()
     # A context of its own, because a context never frees the constants and types of its modules.
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        return bytes(machine.emit_object(module))
+        code = _emit(machine, module)
+    _idle_machines.put(machine)
+    return code
+
+
+def _emit(machine: Any, module: Any) -> bytes:
+    """`machine.emit_object(module)` without llvmlite's one lock, which separate contexts do not need."""
+    with ffi.OutputString() as problem:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, problem)
+        if not buffer:
+            raise RuntimeError(str(problem))
+    code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitcore.backends.polling import BUDGET, Poll
 from jitcore.backends.text import SourceWriter, bare
 from jitcore.errors import InternalError
 from jitcore.ir import index
@@ -29,6 +30,7 @@ _WRAPPING = {"add": "+", "subtract": "-", "negate": "-", "multiply": "*", "shift
 _NUMPY_NAMES = {
     name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 }
+_RESERVED = "status", "runtime", "resources", "host", "should_stop"
 SPECIAL_FUNCTIONS = {"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma, "tgamma": math.gamma}
 
 
@@ -59,6 +61,12 @@ def truncated(dividend: Any, divisor: Any) -> Any:
     return quotient + (quotient < 0 and quotient * divisor != dividend)
 
 
+def _first_to_fail(status: Any, number: int) -> bool:
+    """Uncompiled, each thread has a status of its own."""
+    status[0] = number
+    return True
+
+
 def _reinterpret(value: Any, source: type[np.generic], kind: type[np.generic]) -> Any:
     return source(value).view(kind)
 
@@ -72,6 +80,7 @@ def interpreter_namespace() -> dict[str, Any]:
         "inf": math.inf,
         "nan": math.nan,
         "convert": _convert,
+        "first_to_fail": _first_to_fail,
         "power": _power,
         "truncated": truncated,
         "reinterpret": _reinterpret,
@@ -86,9 +95,7 @@ def type_name(dtype: DType) -> str:
 
 
 def python_names() -> Names:
-    return Names(
-        [*keyword.kwlist, *vars(builtins), *interpreter_namespace(), "status", "runtime", "resources", "host"]
-    )
+    return Names([*keyword.kwlist, *vars(builtins), *interpreter_namespace(), *_RESERVED])
 
 
 class PythonWriter(SourceWriter):
@@ -190,6 +197,12 @@ class PythonWriter(SourceWriter):
                 self.suite(f"if {values[0]}:", statement.then)
                 if statement.otherwise:
                     self.suite("else:", statement.otherwise)
+            case Poll():
+                self.line(f"{values[0]} -= {values[1]}")
+                self.line(f"if {values[0]} < 0:")
+                with self.indented():
+                    self.line("if should_stop(status): return")
+                    self.line(f"{values[0]} = {BUDGET}")
             case Check():
                 self.line(f"if not ({values[0]}):")
                 with self.indented():
@@ -202,7 +215,8 @@ class PythonWriter(SourceWriter):
                 self.other(statement, values)
 
     def fail(self, report: list[str]) -> None:
-        self.line(f"{', '.join(f'status[{number}]' for number in range(len(report)))} = {', '.join(report)}")
+        places = ", ".join(f"status[{number}]" for number in range(1, len(report)))
+        self.line(f"if first_to_fail(status, {report[0]}): {places} = {', '.join(report[1:])}")
         self.line("return")
 
     def other(self, statement: Statement, values: list[str]) -> None:

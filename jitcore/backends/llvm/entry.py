@@ -6,20 +6,34 @@ Its `self` is a tuple of the Python objects that it needs, so the machine code h
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitcore.backends.llvm.function import FunctionWriter
+from jitcore.backends.llvm.heap import ALIGNMENT
+from jitcore.backends.llvm.support import (
+    ALIGNED,
+    DATA,
+    HEADER,
+    OUT_OF_MEMORY,
+    SHAPE,
+    STRIDES,
+    TYPE,
+    WRITEABLE,
+)
 from jitcore.backends.llvm.values import type_of
+from jitcore.backends.polling import with_polls
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer, Space, dense_strides
-from jitcore.ir.expr import Index, Var, variables_of
+from jitcore.ir.expr import Index, Var, as_expr, variables_of
 from jitcore.ir.loop import FAILURE_DETAILS, Kernel, Launch, LoopProgram
 from jitcore.ir.statement import (
     Allocate,
     ArrayView,
+    Assign,
     Block,
     Callback,
     For,
@@ -27,20 +41,13 @@ from jitcore.ir.statement import (
     Statement,
     While,
     all_statements,
+    map_blocks,
 )
 
-# PyArrayObject_fields in NumPy's ndarraytypes.h; a scalar's value follows the object header directly.
-_HEADER = object.__basicsize__
-_DATA, _RANK, _SHAPE, _STRIDES, _DESCRIPTOR, _FLAGS = (_HEADER + offset for offset in (0, 8, 16, 24, 40, 48))
-_TYPE = _HEADER - 8
-_ALIGNED, _WRITEABLE = 0x100, 0x400
-
-_ARRAY = "numpy:ndarray"
+_MOST_BYTES = (1 << 63) - 1
 _STACK_WORKSPACE = 16 << 10
-# One workspace up to this size is kept between calls, since fresh pages cost more than most kernels.
-KEPT_WORKSPACE = 256 << 20
 # Slots start on a cache line, and not all at the same place in a page, where they would evict each other.
-_SLOT_ALIGNMENT, _SLOT_STAGGER = 64, 320
+_SLOT_STAGGER = 320
 # Giving up the GIL and taking it back costs as much as a few hundred iterations.
 _BRIEF_ITERATIONS = 2000
 
@@ -62,11 +69,28 @@ def _iterations(block: Block) -> float:
     return total
 
 
+def _inlined(block: Block, everywhere: bool) -> Block:
+    """`block` with the kernels of a single task written out where a loop launches them, or `everywhere`."""
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, Launch) and statement.tasks == 1 and everywhere:
+            kernel = statement.kernel
+            result += [Assign((kernel.task, kernel.worker), (as_expr(0),) * 2), *kernel.body]
+        else:
+            inside = everywhere or isinstance(statement, For | While)
+            result.append(map_blocks(statement, functools.partial(_inlined, everywhere=inside)))
+    return tuple(result)
+
+
 class EntryWriter(FunctionWriter):
-    def __init__(self, program: LoopProgram, declarations: dict[str, str]) -> None:
-        super().__init__(program, declarations)
+    """The kernels that it does not write out in place are in `outlined`, with the names that it calls."""
+
+    def __init__(self, program: LoopProgram, inlines: bool) -> None:
+        super().__init__(program)
         self.objects: list[Any] = []
         self.outlined: dict[Kernel, str] = {}
+        self.uses_pool = False
+        self._inlines = inlines
         self._releases_gil = _iterations(program.body) > _BRIEF_ITERATIONS
         self._thread = self.on_stack("ptr")
         self._context = self.on_stack(
@@ -81,7 +105,7 @@ class EntryWriter(FunctionWriter):
             b for b, view in self._views.items() if variables_of(view.shape) <= known and b not in resized
         ]
 
-    def function(self) -> str:
+    def module(self) -> str:
         signature = self.program.signature
         for number, argument in enumerate(signature.arguments):
             item = self.read("ptr", "%arguments", 8 * number)
@@ -90,16 +114,17 @@ class EntryWriter(FunctionWriter):
             else:
                 self._bind_scalar(item, argument)
         self._refuse_overlaps()
-        self.status, workspace = self.on_stack("i64", 1 + FAILURE_DETAILS), self.on_stack("ptr")
+        self.status, workspace = self.on_stack("i64", 1 + FAILURE_DETAILS, 16), self.on_stack("ptr")
         for slot in (self.status, self._thread, workspace, *self._owners.values()):
             self.write("ptr", "null", slot)
         for number, buffer in enumerate(self.program.constants):
-            self.values[buffer] = self.read("ptr", self._object("constant", number), _DATA)
+            self.values[buffer] = self.read("ptr", self._object("constant", number), DATA)
         borrows = self._lay_out_workspace(workspace)
         for buffer in self._early:
             self._allocate_result(buffer)
         self._release_gil()
-        self.block(self.program.body)
+        body = self.program.body
+        self.block(with_polls(_inlined(body, len(self.program.kernels) == 1) if self._inlines else body))
         self.do("br label %failed")
         self.start("failed")
         self._finish(workspace if borrows else None)
@@ -131,7 +156,7 @@ class EntryWriter(FunctionWriter):
 
     def _bind_scalar(self, item: str, argument: ScalarArgument) -> None:
         kind = self._object("name", f"{argument.type.__module__}:{argument.type.__qualname__}")
-        self._expect(f"eq ptr {self.read('ptr', item, _TYPE)}, {kind}")
+        self._expect(f"eq ptr {self.read('ptr', item, TYPE)}, {kind}")
         if argument.type is int:
             overflow = self.on_stack("i32")
             value = self.call("i64", "PyLong_AsLongLongAndOverflow", ("ptr", item), ("ptr", overflow))
@@ -139,37 +164,31 @@ class EntryWriter(FunctionWriter):
             self._match(argument.variables[0], value)
             return
         for position, var in enumerate(argument.variables):
-            self.values[var] = self.read(type_of(var.dtype), item, _HEADER + position * var.dtype.size)
+            self.values[var] = self.read(type_of(var.dtype), item, HEADER + position * var.dtype.size)
 
     def _bind_array(self, item: str, view: ArrayView, written: bool) -> None:
-        kind = self.read("ptr", item, _TYPE)
-        plain, mapped = (
-            self.emit(f"icmp eq ptr {kind}, {self._object('name', known)}")
-            for known in (_ARRAY, "numpy:memmap")
-        )
-        self.require(self.emit(f"or i1 {plain}, {mapped}"), "refused")
-        descriptors = (
-            ("ptr", self.read("ptr", item, _DESCRIPTOR)),
+        form = [
             ("ptr", self._object("dtype", view.dtype.numpy.name)),
-        )
-        self._expect(f"ne i8 {self.call('i8', 'PyArray_EquivTypes', *descriptors)}, 0")
-        self._expect(f"eq i32 {self.read('i32', item, _RANK)}, {len(view.shape)}")
-        flags = _ALIGNED | _WRITEABLE * written
-        present = self.emit(f"and i32 {self.read('i32', item, _FLAGS)}, {flags}")
-        self._expect(f"eq i32 {present}, {flags}")
-        shape, strides = self.read("ptr", item, _SHAPE), self.read("ptr", item, _STRIDES)
+            ("i32", str(len(view.shape))),
+            ("i32", str(ALIGNED | WRITEABLE * written)),
+        ]
+        self.require(self.call("i1", "jitcore_is_array", ("ptr", item), *form), "refused")
+        shape, strides = self.read("ptr", item, SHAPE), self.read("ptr", item, STRIDES)
         extents = [self.read("i64", shape, 8 * axis) for axis in range(len(view.shape))]
         for size, actual in zip(view.shape, extents, strict=True):
             self._match(size, actual)
         for axis, stride in enumerate(view.strides if 0 not in view.shape else ()):
             if view.shape[axis] != 1:
                 step = self.read("i64", strides, 8 * axis)
+                if isinstance(stride, int) and isinstance(view.shape[axis], int):
+                    self._expect(f"eq i64 {step}, {stride * view.dtype.size}")
+                    continue
                 count = self.emit(f"sdiv i64 {step}, {view.dtype.size}")
                 self._expect(f"eq i64 {self.emit(f'mul i64 {count}, {view.dtype.size}')}, {step}")
                 self._match(stride, count, unless=self.emit(f"icmp eq i64 {extents[axis]}, 1"))
         origin = self.value(-view.origin * view.dtype.size)
         self.values[view.buffer] = self.emit(
-            f"getelementptr i8, ptr {self.read('ptr', item, _DATA)}, i64 {origin}"
+            f"getelementptr i8, ptr {self.read('ptr', item, DATA)}, i64 {origin}"
         )
 
     def _refuse_overlaps(self) -> None:
@@ -190,84 +209,70 @@ class EntryWriter(FunctionWriter):
 
     # Memory
 
-    def _new_array(
-        self, dtype: np.dtype[Any], shape: Sequence[Index], strides: Sequence[Index], owner: str
-    ) -> str:
-        sizes = self.on_stack("i64", 2 * len(shape) + 1)
-        for position, size in enumerate([*shape, *(stride * dtype.itemsize for stride in strides)]):
-            self.write("i64", self.value(size), sizes, 8 * position)
-        descriptor = self._object("dtype", dtype.name)
-        self.call("void", "Py_IncRef", ("ptr", descriptor))
-        steps = self.field(sizes, 8 * len(shape)) if strides else "null"
-        pointers = [
-            ("ptr", value) for value in (self._object("name", _ARRAY), descriptor, sizes, steps, "null")
-        ]
-        array = self.call(
-            "ptr",
-            "PyArray_NewFromDescr",
-            *pointers[:2],
-            ("i32", str(len(shape))),
-            *pointers[2:],
-            ("i32", "0"),
-            ("ptr", "null"),
-        )
-        self.write("ptr", array, owner)
-        self.require(self.emit(f"icmp ne ptr {array}, null"), "failed")
-        return array
+    def _bytes(self, shape: Sequence[Index], itemsize: int) -> str:
+        """A product that overflows stays at the largest number, which no allocator grants."""
+        if isinstance(count := index.product(shape), int):
+            return str(min(count * itemsize, _MOST_BYTES))
+        total = str(itemsize)
+        for extent in shape:
+            factors = ("i64", total), ("i64", self.value(extent))
+            total = self.call("i64", "llvm.umul.fix.sat.i64", *factors, ("i32", "0"))
+        return total
+
+    def _allocate(self, size: str, owner: str) -> str:
+        memory = self.call("ptr", "jitcore_allocate", ("ptr", "null"), ("i64", size))
+        self.write("ptr", memory, owner)
+        granted, refused = self.fresh("granted"), self.fresh("refused")
+        self.do(f"br i1 {self.emit(f'icmp ne ptr {memory}, null')}, label %{granted}, label %{refused}")
+        self.start(refused)
+        self.write("i64", str(OUT_OF_MEMORY), self.status)
+        self.write("i64", size, self.status, 8)
+        self.do("br label %failed")
+        self.start(granted)
+        return memory
+
+    def _release(self, owner: str) -> None:
+        self.call("void", "jitcore_release", ("ptr", "null"), ("ptr", self.read("ptr", owner)), ("i64", "0"))
 
     def _allocate_result(self, buffer: Buffer) -> None:
         view, owner = self._views[buffer], self._owners[buffer]
         if buffer not in self._early:
             self.call("void", "Py_DecRef", ("ptr", self.read("ptr", owner)))
-        row_major = view.strides == dense_strides(view.shape)
-        array = self._new_array(view.dtype.numpy, view.shape, () if row_major else view.strides, owner)
-        self.values[buffer] = self.read("ptr", array, _DATA)
+        rank, itemsize = len(view.shape), view.dtype.size
+        strides = () if view.strides == dense_strides(view.shape) else view.strides
+        sizes = self.on_stack("i64", 2 * rank + 1)
+        for position, size in enumerate([*view.shape, *(stride * itemsize for stride in strides)]):
+            self.write("i64", self.value(size), sizes, 8 * position)
+        self.declarations["jitcore_allocate"] = "declare ptr @jitcore_allocate(ptr, i64)"
+        handler, dtype = self._object("handler"), self._object("dtype", view.dtype.numpy.name)
+        self.values[buffer] = memory = self.call(
+            "ptr",
+            "jitcore_new_array",
+            *(("ptr", value) for value in (self.status, owner, handler, "@jitcore_allocate", dtype)),
+            ("i32", str(rank)),
+            ("ptr", sizes),
+            ("ptr", self.field(sizes, 8 * rank) if strides else "null"),
+            ("i64", self._bytes(view.shape, itemsize)),
+        )
+        self.require(self.emit(f"icmp ne ptr {memory}, null"), "failed")
 
     def _lay_out_workspace(self, owner: str) -> bool:
-        """Returns whether the workspace is an array, borrowed or new, rather than stack memory."""
+        """Returns whether the workspace is allocated, rather than on the stack."""
         offsets: list[Index] = [0]
         for slot in self.program.workspace:
-            offsets.append(
-                index.plain(
-                    offsets[-1]
-                    + index.ceil_divide(slot.size, _SLOT_ALIGNMENT) * _SLOT_ALIGNMENT
-                    + _SLOT_STAGGER
-                )
-            )
+            padded = index.ceil_divide(slot.size, ALIGNMENT) * ALIGNMENT + _SLOT_STAGGER
+            offsets.append(index.plain(offsets[-1] + padded))
         size = offsets[-1]
         on_stack = isinstance(size, int) and size <= _STACK_WORKSPACE
-        if on_stack:
-            base = self.on_stack("i8", index.typical(size), _SLOT_ALIGNMENT)
-        else:
-            self.declarations["jitcore_workspace"] = "@jitcore_workspace = external global ptr"
-            kept = self.read("ptr", "@jitcore_workspace")
-            self.write("ptr", "null", "@jitcore_workspace")
-            self.write("ptr", kept, owner)
-            fits = self.either(
-                self.emit(f"icmp ne ptr {kept}, null"),
-                "i1",
-                lambda: self._holds(kept, self.value(size + _SLOT_ALIGNMENT)),
-                lambda: "false",
-            )
-
-            def renew() -> str:
-                self.call("void", "Py_DecRef", ("ptr", kept))
-                return self._new_array(np.dtype(np.uint8), [size + _SLOT_ALIGNMENT], (), owner)
-
-            start = self.field(
-                self.read("ptr", self.either(fits, "ptr", lambda: kept, renew), _DATA), _SLOT_ALIGNMENT - 1
-            )
-            base = self.call("ptr", "llvm.ptrmask.p0.i64", ("ptr", start), ("i64", str(-_SLOT_ALIGNMENT)))
+        base = (
+            self.on_stack("i8", index.typical(size), ALIGNMENT)
+            if on_stack
+            else self._allocate(self._bytes([size], 1), owner)
+        )
         for slot, offset in zip(self.program.workspace, offsets, strict=False):
-            self.values.update(
-                dict.fromkeys(
-                    slot.buffers, self.emit(f"getelementptr i8, ptr {base}, i64 {self.value(offset)}")
-                )
-            )
+            start = self.emit(f"getelementptr i8, ptr {base}, i64 {self.value(offset)}")
+            self.values.update(dict.fromkeys(slot.buffers, start))
         return not on_stack
-
-    def _holds(self, array: str, size: str) -> str:
-        return self.emit(f"icmp sge i64 {self.read('i64', self.read('ptr', array, _SHAPE))}, {size}")
 
     # The GIL
 
@@ -313,40 +318,25 @@ class EntryWriter(FunctionWriter):
                     with self._holding_gil():
                         self._allocate_result(buffer)
             case Allocate(buffer=buffer) if buffer.space is Space.TEMPORARY:
-                self.call("void", "PyMem_RawFree", ("ptr", self.read("ptr", self._owners[buffer])))
-                sizes = ("i64", self.value(buffer.size)), ("i64", str(buffer.dtype.size))
-                self.values[buffer] = memory = self.call("ptr", "PyMem_RawCalloc", *sizes)
-                self.write("ptr", memory, self._owners[buffer])
-                self.write(
-                    "i64",
-                    self.emit(f"sext i1 {self.emit(f'icmp eq ptr {memory}, null')} to i64"),
-                    self.status,
-                )
-                self._stop_on_failure()
+                self._release(self._owners[buffer])
+                size = self._bytes(buffer.shape, buffer.dtype.size)
+                self.values[buffer] = self._allocate(size, self._owners[buffer])
             case Callback():
                 self._callback(statement)
             case _:
                 super().statement(statement)
 
-    def _stop_on_failure(self) -> None:
-        self.require(self.emit(f"icmp eq i64 {self.read('i64', self.status)}, 0"), "failed")
-
     def _launch(self, launch: Launch) -> None:
         kernel = launch.kernel
-        if launch.tasks == 1 and (self.loop_depth or len(self.program.kernels) == 1):
-            outer = dict(self.values)
-            self.values.update({kernel.task: "0", kernel.worker: "0"})
-            self.block(kernel.body)
-            self.values = outer
-            return
         name = self.outlined.setdefault(kernel, f"kernel{len(self.outlined)}")
         fields = [("ptr", self.status), *(("ptr", self.values[buffer]) for buffer in kernel.buffers)]
         fields += [(type_of(value.dtype), self.value(value)) for value in launch.scalars]
         for position, (kind, value) in enumerate(fields):
             self.write(kind, value, self._context, 8 * position)
         if launch.tasks == 1:
-            self.do(f"call void @{name}(ptr {self._context}, i64 0, i64 0)")
+            self.call("void", name, ("ptr", self._context), ("i64", "0"), ("i64", "0"))
         else:
+            self.uses_pool, self.declarations[name] = True, f"declare void @{name}(ptr, i64, i64)"
             self.call(
                 "void",
                 "jitcore_launch",
@@ -354,8 +344,7 @@ class EntryWriter(FunctionWriter):
                 ("ptr", self._context),
                 ("i64", self.value(launch.tasks)),
             )
-        if kernel.may_fail:
-            self._stop_on_failure()
+        self.require(self.emit(f"icmp eq i64 {self.read('i64', self.status)}, 0"), "failed")
 
     def _callback(self, callback: Callback) -> None:
         fields = []
@@ -384,25 +373,13 @@ class EntryWriter(FunctionWriter):
         self._take_gil()
         for buffer, owner in self._owners.items():
             if buffer.space is Space.TEMPORARY:
-                self.call("void", "PyMem_RawFree", ("ptr", self.read("ptr", owner)))
+                self._release(owner)
         if workspace:
-            array, kept = self.read("ptr", workspace), self.read("ptr", "@jitcore_workspace")
-            too_large = self.either(
-                self.emit(f"icmp ne ptr {array}, null"),
-                "i1",
-                lambda: self._holds(array, str(KEPT_WORKSPACE)),
-                lambda: "true",
-            )
-            self.write(
-                "ptr", self.emit(f"select i1 {too_large}, ptr {kept}, ptr {array}"), "@jitcore_workspace"
-            )
-            self.call(
-                "void", "Py_DecRef", ("ptr", self.emit(f"select i1 {too_large}, ptr {array}, ptr {kept}"))
-            )
+            self._release(workspace)
         results = [self.read("ptr", self._owners[view.buffer]) for view in self.program.signature.results]
         report = [self.read("i64", self.status, 8 * position) for position in range(1 + FAILURE_DETAILS)]
-        self.require(self.emit(f"icmp eq i64 {report[0]}, 0"), "raise")
         self.require(self.emit(f"icmp eq ptr {self.call('ptr', 'PyErr_Occurred')}, null"), "abandon")
+        self.require(self.emit(f"icmp eq i64 {report[0]}, 0"), "raise")
         packed = self.call("ptr", "PyTuple_New", ("i64", str(len(results))))
         self.require(self.emit(f"icmp ne ptr {packed}, null"), "abandon")
         for position, result in enumerate(results):

@@ -7,29 +7,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitcore.backends.llvm.memory import MemoryWriter
+from jitcore.backends.llvm.memory import ZEROS, MemoryWriter
 from jitcore.backends.llvm.values import type_of
+from jitcore.backends.polling import BUDGET, Poll
 from jitcore.errors import InternalError
 from jitcore.ir.buffer import Space
 from jitcore.ir.expr import Var
 from jitcore.ir.loop import Kernel, LoopProgram
 from jitcore.ir.statement import Allocate, Assign, Block, Check, For, If, Place, Statement, Store, While
 
-ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
+_LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
+_ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 
 
-def _type_of_place(place: Place) -> str:
+def type_of_place(place: Place) -> str:
     return type_of(place.dtype, place.lanes) if isinstance(place, Var) else "ptr"
 
 
 class FunctionWriter(MemoryWriter):
     """The function has a block called `failed`, and `status` points to where a failure is reported."""
 
-    def __init__(self, program: LoopProgram, declarations: dict[str, str]) -> None:
-        super().__init__(declarations)
+    def __init__(self, program: LoopProgram) -> None:
+        super().__init__({})
         self.program = program
         self.status = ""
-        self.loop_depth = 0
         self._stack: list[str] = []
 
     def on_stack(self, kind: str, count: int = 1, align: int = 8) -> str:
@@ -51,7 +52,9 @@ class FunctionWriter(MemoryWriter):
         self.start(label)
 
     def text(self, header: str) -> str:
-        return "\n".join([f"define {header} #0 {{", "entry:", *self._stack, *self.lines, "}"])
+        """A module with this one function."""
+        function = [f"define {header} #0 {{", "entry:", *self._stack, *self.lines, "}"]
+        return "\n".join([*function, "", *self.declarations.values(), ZEROS, _ATTRIBUTES, _LIKELY])
 
     def block(self, block: Block) -> None:
         position = 0
@@ -85,6 +88,8 @@ class FunctionWriter(MemoryWriter):
                 self._branch(statement)
             case Check():
                 self._check(statement)
+            case Poll():
+                self._poll(statement)
             case Allocate(buffer=buffer) if buffer.space is Space.PRIVATE:
                 assert isinstance(buffer.size, int)
                 self.values[buffer] = self.on_stack("i8", buffer.size * buffer.dtype.size, 64)
@@ -100,7 +105,7 @@ class FunctionWriter(MemoryWriter):
     def _join(self, places: list[Place], arrivals: list[tuple[str, dict[Place, str]]]) -> None:
         for place in places:
             sources = ", ".join(f"[{values[place]}, %{label}]" for label, values in arrivals)
-            self.values[place] = self.emit(f"phi {_type_of_place(place)} {sources}")
+            self.values[place] = self.emit(f"phi {type_of_place(place)} {sources}")
 
     def _loop(self, loop: For | While, test: Callable[[], str], advance: Callable[[], None]) -> None:
         """The test comes once before the loop and then at its bottom, where it costs a single branch."""
@@ -111,14 +116,12 @@ class FunctionWriter(MemoryWriter):
         slot, names = len(self.lines), {place: self.fresh() for place in carried}
         self.values.update(names)
         self.forget()
-        self.loop_depth += 1
         self.block(loop.body)
-        self.loop_depth -= 1
         advance()
         self.do(f"br i1 {test()}, label %{body}, label %{done}")
         after = self.label, self.values
         self.lines[slot:slot] = [
-            f"  {name} = phi {_type_of_place(place)} "
+            f"  {name} = phi {type_of_place(place)} "
             f"[{before[1][place]}, %{before[0]}], [{after[1][place]}, %{after[0]}]"
             for place, name in names.items()
         ]
@@ -145,6 +148,17 @@ class FunctionWriter(MemoryWriter):
         self.values = before
         self._join(changed, arrivals)
 
+    def _poll(self, poll: Poll) -> None:
+        left = self.emit(f"sub i64 {self.values[poll.budget]}, {self.value(poll.work)}")
+        before, ask, onward = self.label, self.fresh("ask"), self.fresh("onward")
+        self.do(f"br i1 {self.emit(f'icmp sge i64 {left}, 0')}, label %{onward}, label %{ask}, !prof !0")
+        self.start(ask)
+        self.do(
+            f"br i1 {self.call('i1', 'jitcore_poll', ('ptr', self.status))}, label %failed, label %{onward}"
+        )
+        self.start(onward)
+        self.values[poll.budget] = self.emit(f"phi i64 [{left}, %{before}], [{BUDGET}, %{ask}]")
+
     def _check(self, check: Check) -> None:
         report, first, passed = self.fresh("report"), self.fresh("first"), self.fresh("passed")
         self.do(f"br i1 {self.value(check.condition)}, label %{passed}, label %{report}, !prof !0")
@@ -162,14 +176,16 @@ class FunctionWriter(MemoryWriter):
         self.start(passed)
 
 
-def kernel_function(program: LoopProgram, kernel: Kernel, name: str, declarations: dict[str, str]) -> str:
+def kernel_module(
+    program: LoopProgram, kernel: Kernel, name: str, write_body: Callable[[FunctionWriter], object]
+) -> str:
     """The context holds the status pointer, then the kernel's buffers and scalars, eight bytes each."""
-    writer = FunctionWriter(program, declarations)
+    writer = FunctionWriter(program)
     writer.values.update({kernel.task: "%task", kernel.worker: "%worker"})
     writer.status = writer.read("ptr", "%context")
     places: tuple[Place, ...] = (*kernel.buffers, *kernel.scalars)
     for position, place in enumerate(places, 1):
-        writer.values[place] = writer.read(_type_of_place(place), "%context", 8 * position)
-    writer.block(kernel.body)
+        writer.values[place] = writer.read(type_of_place(place), "%context", 8 * position)
+    write_body(writer)
     writer.lines += ["  ret void", "failed:", "  ret void"]
-    return writer.text(f"internal void @{name}(ptr %context, i64 %task, i64 %worker)")
+    return writer.text(f"void @{name}(ptr %context, i64 %task, i64 %worker)")

@@ -10,15 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from jitcore.backends.llvm.support import OUT_OF_MEMORY
 from jitcore.backends.python_host import call_back, span_of, strided
-from jitcore.errors import Failure
+from jitcore.errors import Failure, error_like
 from jitcore.ir.loop import Resources
 
 Form = tuple[str, int]  # an array's dtype and rank
 
 
-def resolve(description: Sequence[Any], resources: Resources) -> object:
+def resolve(description: Sequence[Any], resources: Resources, handler: object) -> object:
     match description:
+        case ["handler"]:
+            return handler
         case ["constant", number]:
             return resources.constants[number]
         case ["dtype", name]:
@@ -31,8 +34,9 @@ def resolve(description: Sequence[Any], resources: Resources) -> object:
 
 
 def _raise(failures: Sequence[Failure], number: int, *details: int) -> None:
-    if number < 0:
-        raise MemoryError("no memory for a temporary array")
+    if number == OUT_OF_MEMORY:
+        size = details[0] % (1 << 64)
+        raise error_like(MemoryError, f"unable to allocate {size / (1 << 20):,.1f} MiB for compiled code")
     raise failures[number - 1].exception(list(details))
 
 

@@ -9,7 +9,8 @@ usually follows at once, and then sleep on one of CPython's own locks, which eve
 from __future__ import annotations
 
 # A pause is 40 to 140 cycles on x86, so workers spin for 100 to 300 microseconds.
-_SPINS = {"x86_64": 5000, "aarch64": 200_000}
+_SPINS = {"x86_64": 5000}
+_PLAIN_SPINS = 200_000
 _PAUSES = {
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
     "aarch64": ("declare void @llvm.aarch64.hint(i32)", "call void @llvm.aarch64.hint(i32 1)"),
@@ -25,8 +26,8 @@ _FIELDS = {
 
 def pool_source(threads: int, architecture: str) -> str:
     """All of the pool's state is in `jitcore_pool`, and zeroing that restarts it."""
-    declaration, pause = _PAUSES[architecture]
-    spins = _SPINS[architecture]
+    declaration, pause = _PAUSES.get(architecture, ("", ""))
+    spins = _SPINS.get(architecture, _PLAIN_SPINS)
     field = {
         name: f"getelementptr (%line, ptr @jitcore_pool, i64 {a}, i64 {b})"
         for name, (a, b) in _FIELDS.items()
@@ -36,6 +37,7 @@ def pool_source(threads: int, architecture: str) -> str:
 @jitcore_pool = global [{threads + 3} x %line] zeroinitializer, align 128
 
 {declaration}
+declare i1 @jitcore_poll(ptr)
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
@@ -229,6 +231,9 @@ doze:
   ; The worker that is waited for may need this very core.
   %nap = load ptr, ptr {field["nap"]}
   call i32 @PyThread_acquire_lock_timed(ptr %nap, i64 20, i32 0)
+  ; The workers see in the status, which the context starts with, if a signal handler raised.
+  %status = load ptr, ptr %context
+  call i1 @jitcore_poll(ptr %status)
   br label %wait
 release:
   store atomic i64 0, ptr @jitcore_pool release, align 8
