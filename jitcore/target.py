@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,30 @@ class GpuTarget:
 Target = CpuTarget | GpuTarget
 
 
-def usable_processors() -> int:
-    """How many processors this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def usable_processors(root: Path = Path("/")) -> int:
+    """How many threads this process should keep busy.
+
+    Dask and joblib share a machine between their workers by setting OMP_NUM_THREADS in each.
+    """
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    with contextlib.suppress(ValueError):
+        limits.append(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]))
+    return min(limit for limit in [*limits, *_quotas(root)] if limit > 0)
+
+
+def _quotas(root: Path) -> list[int]:
+    """The processors' worth of time that this process's control groups, and those above them, allow."""
+    groups, quotas = [], []
+    with contextlib.suppress(OSError):
+        groups = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
+    for _, controllers, name in groups:
+        # Version 2 has one tree, which names no controllers.
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        for group in (own := Path(name.lstrip("/")), *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # no such group, or "max"
+                folder = root / "sys/fs/cgroup" / controllers / group
+                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                quotas.append(math.ceil(quota / period))
+    return quotas

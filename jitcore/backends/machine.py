@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import queue
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite
@@ -41,13 +42,28 @@ def new_machine() -> Any:
     )
 
 
-def object_codes(sources: Iterable[str], threads: int) -> list[bytes]:
-    """Each module is compiled as soon as `sources` gives it, while the next is being written."""
-    pool = ThreadPoolExecutor(threads, "jitcore compiler")
+def object_codes(sources: Sequence[str], threads: int) -> list[bytes]:
+    """Compiles modules side by side. An executor would refuse them once the main thread has ended."""
+    waiting = sorted(sources, key=len)
+    codes: dict[str, bytes] = {}
+
+    def work() -> None:
+        with contextlib.suppress(IndexError, RuntimeError):  # what fails here fails again below
+            while source := waiting.pop():
+                codes[source] = _object_code(source)
+
+    helpers = []
+    with contextlib.suppress(RuntimeError):  # the process may have all the threads that it is allowed
+        for _ in range(min(threads, len(sources)) - 1):
+            (helper := threading.Thread(target=work, name="jitcore compiler")).start()
+            helpers.append(helper)
     try:
-        return list(pool.map(_object_code, sources))
+        work()
     finally:
-        pool.shutdown(cancel_futures=True)
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    return [codes.get(source) or _object_code(source) for source in sources]
 
 
 def _object_code(source: str) -> bytes:
