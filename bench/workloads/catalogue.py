@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -35,12 +36,21 @@ class Workload:
 
     name: str
     category: str
-    function: Callable
+    function: Callable | None
     make: Callable
     extents: dict
     operations: Callable | None = None
     dtypes: tuple = DTYPES
     grows: int | None = 0
+    # How many of the first arguments are updated and returned.
+    in_place: int = 0
+    # Whether a call spoils the arguments, so that each needs a copy of its own.
+    spoils: bool = False
+    # The only peers that it is for, and the file that stands for `function`.
+    peers: tuple | None = None
+    model: Path | None = None
+    # The error that is allowed whatever the results' magnitude.
+    absolute: float = 0
     # A factor on the tolerance, where NumPy's own long float sums are that far from the truth.
     slack: float = 1
     # The share of elements that may differ, where one rounding decides a comparison or a truncation.
@@ -50,11 +60,14 @@ class Workload:
 WORKLOADS: dict[str, Workload] = {}
 
 
-def workload(make, operations, *, tiny, cache, large, gpu, name=None, **options):
-    """Records the decorated function, in the class named after its module."""
+def workload(make, operations, name=None, **options):
+    """Records the decorated function, in the class named after its module.
+
+    Its extents are given as `tiny`, `cache`, `large` and `gpu`, which is what large means on a GPU.
+    """
+    extents = {size: options.pop(size) for size in (*SIZES, "gpu") if size in options}
 
     def record(function):
-        extents = {"tiny": tiny, "cache": cache, "large": large, "gpu": gpu}
         category, key = function.__module__.rpartition(".")[2], name or function.__name__
         WORKLOADS[key] = Workload(key, category, function, make, extents, operations, **options)
         return function
@@ -82,14 +95,14 @@ class Case:
     @property
     def extents(self):
         known = self.workload.extents
-        extents = list(known.get("gpu", known[self.size]) if self.is_large_on_gpu else known[self.size])
+        extents = list(known["gpu" if (self.device, self.size) == ("gpu", "large") else self.size])
         if self.scale != 1:
             extents[self.workload.grows] = round(extents[self.workload.grows] * self.scale)
         return tuple(extents)
 
     @property
-    def is_large_on_gpu(self):
-        return (self.device, self.size) == ("gpu", "large")
+    def operations(self):
+        return self.workload.operations and self.workload.operations(*self.extents)
 
     def arguments(self):
         return tuple(self.workload.make(Data(self.dtype), *self.extents))

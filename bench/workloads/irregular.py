@@ -33,8 +33,6 @@ def csr_matvec(starts, columns, values, x):
     cache=(100_003, 256),
     large=(25_000_009, 256),
     gpu=(125_000_003, 256),
-    # A value within one rounding of an edge may be counted on either side of it.
-    slack=5,
 )
 def histogram(x, bins):
     return np.histogram(x, bins, range=(-1.0, 1.0))[0]

@@ -2,13 +2,13 @@
 
 from .catalogue import workload
 
-SIZES = {"tiny": (2003,), "cache": (100_003,), "large": (32_000_003,), "gpu": (268_435_456,)}
+SIZES = {"cache": (100_003,), "large": (32_000_003,), "gpu": (134_217_728,)}
 
 
-@workload(lambda data, n: (data(n), data(n)), lambda n: n, **SIZES, dtypes=("float32",))
+@workload(lambda data, n: (data(n), data(n)), lambda n: n, **SIZES, dtypes=("float32",), in_place=1)
 def probe_update(x, y):
-    y += x
-    return y
+    x += y
+    return x
 
 
 @workload(lambda data, n: (data(n, low=0),), lambda n: n, **SIZES, dtypes=("float32",), slack=50)
@@ -19,7 +19,6 @@ def probe_read(x):
 @workload(
     lambda data, n: (data(n, n), data(n, n)),
     lambda n: 2 * n**3,
-    tiny=(16,),
     cache=(256,),
     large=(1536,),
     gpu=(4096,),

@@ -1,7 +1,5 @@
 """Neighbourhoods on grids, mostly in time loops that update their fields in place."""
 
-import numpy as np
-
 from .catalogue import workload
 
 
@@ -12,6 +10,7 @@ from .catalogue import workload
     cache=(50_021, 20),
     large=(12_600_007, 10),
     gpu=(67_108_879, 10),
+    in_place=1,
 )
 def heat_1d(u, steps):
     for _ in range(steps):
@@ -26,6 +25,7 @@ def heat_1d(u, steps):
     cache=(251, 307, 20),
     large=(3511, 3607, 10),
     gpu=(8191, 8209, 10),
+    in_place=1,
 )
 def jacobi_2d(u, steps):
     for _ in range(steps):
@@ -40,6 +40,7 @@ def jacobi_2d(u, steps):
     cache=(41, 43, 47, 10),
     large=(229, 233, 239, 6),
     gpu=(401, 409, 419, 6),
+    in_place=1,
 )
 def heat_3d(u, steps):
     for _ in range(steps):
@@ -83,6 +84,7 @@ def harris_corners(image):
     cache=(151, 211, 20),
     large=(2039, 2063, 10),
     gpu=(4603, 4621, 10),
+    in_place=3,
 )
 def fdtd_2d(ex, ey, hz, steps):
     for _ in range(steps):
