@@ -18,7 +18,7 @@ lint: .venv/lint
 	$(BIN)/mypy
 
 bench: .venv/bench
-	$(BIN)/pytest bench
+	$(BIN)/python -m bench $(ARGS)
 
 # Each file marks a set of packages as installed.
 .venv/base: pyproject.toml
