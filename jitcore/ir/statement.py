@@ -386,7 +386,7 @@ def relocate(block: Block, moves: Mapping[Buffer, Callable[[tuple[Expr, ...]], L
         place = moves[statement.buffer](statement.indices)
         if isinstance(place, Var):
             return (Assign.one(place, scalar.select(statement.guard, statement.value, place)),)
-        return (Store(place.buffer, place.indices, statement.value, statement.guard),)
+        return (replace(statement, buffer=place.buffer, indices=place.indices),)
 
     loads = scalar.Rewriter(load, lambda node: not node.buffers.isdisjoint(moves))
     return map_statements(map_expressions(block, loads), store) if moves else block
