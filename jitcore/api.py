@@ -15,7 +15,7 @@ import numpy as np
 
 from jitcore.backends import registry
 from jitcore.backends.base import DeviceArray, Executable
-from jitcore.compiler import Compiler, compiling
+from jitcore.compiler import Compiled, Compiler, compiling
 from jitcore.environment.options import as_environment, entered
 from jitcore.errors import (
     FallbackWarning,
@@ -177,19 +177,15 @@ class Jitted(Generic[Parameters, Result]):
         return make_dispatcher(capture, executable.run, executable.checks_arguments)
 
     def _compile(self, whole: graph.Graph, examples: Sequence[Any]) -> Executable:
-        is_on_host = not any(isinstance(item, DeviceArray) for item in examples)
-        try:
-            compiled = self._compiler.compile(whole, examples)
-        except ForkedError as error:
-            if not is_on_host:
-                raise
-            self._warn(f"{error}, so {self._name} runs on the CPU", user_position())
-            compiled = self._compiler.on_cpu().compile(whole, examples)
+        compiled = compile_anywhere(
+            lambda compiler: compiler.compile(whole, examples),
+            self._compiler,
+            examples,
+            self._name,
+            self._warn,
+        )
         self._compiles += compiled.was_built
-        executable = compiled.executable
-        if compiled.backend.shares_memory or not is_on_host:
-            return executable
-        return dataclasses.replace(executable, run=functools.partial(_run_unless_forked, executable.run))
+        return compiled.executable
 
     def _run_eagerly(self, cause: str, position: Position, /, *arguments: Any, **keywords: Any) -> Any:
         function: Callable[..., Any] = self.traced_function
@@ -218,6 +214,31 @@ def _located(error: Exception | None) -> Exception:
         if not is_library_frame(frame) and not frame.f_code.co_filename.startswith("<jitcore"):
             trace = types.TracebackType(trace, frame, -1, line)
     return error.with_traceback(trace)
+
+
+def compile_anywhere(
+    build: Callable[[Compiler], Compiled],
+    compiler: Compiler,
+    examples: Sequence[Any],
+    name: str,
+    warn: Callable[[str, Position], None],
+) -> Compiled:
+    """`build(compiler)`, or the same for the CPU in a forked child, which cannot use its parent's device.
+
+    What is built for a device returns `NotImplemented` in such a child, unless its arguments live there too.
+    """
+    is_on_host = not any(isinstance(item, DeviceArray) for item in examples)
+    try:
+        compiled = build(compiler)
+    except ForkedError as error:
+        if not is_on_host:
+            raise
+        warn(f"{error}, so {name} runs on the CPU", user_position())
+        compiled = build(compiler.on_cpu())
+    if compiled.backend.shares_memory or not is_on_host:
+        return compiled
+    run = functools.partial(_run_unless_forked, compiled.executable.run)
+    return dataclasses.replace(compiled, executable=dataclasses.replace(compiled.executable, run=run))
 
 
 def _run_unless_forked(run: Callable[..., Any], *arguments: Any) -> Any:

@@ -218,11 +218,12 @@ def with_column_block(x):
     x.T[2:5] = x[:, :3].T * 2
 
 
+WITHIN, CHECK = "LESS_EQUAL LESS LOGICAL_AND", "REDUCE_ALL CAST SUB RESHAPE"
 FORMS = {
     "concatenation": (lambda x: np.concatenate([x, -x, x[:, :2]], 1), [X], "NEG STRIDED_SLICE CONCATENATION"),
     "stack": (lambda x: np.vstack([x, np.ones((2, 8), "f4")]), [X], "CONCATENATION"),
     "padding": (lambda x: np.pad(x, ((1, 2), (0, 3))), [X], "PAD"),
-    "embedding": (lambda x, ids: x[ids], [X, IDS], "CAST LESS ADD SELECT_V2 GATHER"),
+    "embedding": (lambda x, ids: x[ids], [X, IDS], f"CAST {WITHIN} LESS ADD SELECT_V2 {CHECK} GATHER"),
     "fixed columns": (lambda x: x[:, [4, 1, 1]], [X], "GATHER"),
     "windows": (lambda x: np.lib.stride_tricks.sliding_window_view(x, 3), [V], "GATHER"),
     "running sum": (lambda x: x.cumsum(1), [X], "CUMSUM"),
@@ -423,9 +424,9 @@ def test_checks_stop_the_run(row, i, path):
     x[0, :3] = 0, -1, 101
     assert_runs(path, guarded, (X, 1), (x, 4))
     x[0, :3] = row
-    with pytest.raises(RuntimeError, match="gather index out of bounds"):
+    with pytest.raises(RuntimeError, match="num_input_elements != num_output_elements"):
         run_litert(path, x, np.array(i))
-    with pytest.raises(IndexError):
+    with pytest.raises(ValueError, match=r"a\.tflite: operator \d+ .*RESHAPE"):
         jitcore.load(path)(x, np.array(i))
 
 

@@ -14,6 +14,7 @@ from jitcore.ir.dtypes import BOOL, INT64, DType
 from jitcore.ir.expr import Expr
 from jitcore.ops import arithmetic, comparisons, complex_math
 from jitcore.ops.library import implements
+from jitcore.ops.options import require_one_type
 from jitcore.ops.ufunc import Ufunc, as_type, result_type, store_result, weak_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
@@ -29,6 +30,7 @@ def _as_ndarray(array: Array) -> Array:
 
 @op(builtin="SELECT_V2", options_table="SelectV2Options")
 def select_v2(condition: Array, x: Array, y: Array) -> Array:
+    require_one_type(x, y)
     return primitives.elementwise(scalar.select, condition, x, y)
 
 

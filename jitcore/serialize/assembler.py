@@ -65,8 +65,7 @@ class Assembler:
         self.symbols: dict[Var, Operand] = parent.symbols if parent else {}
         self.operations: list[Operation] = []
         self.captures: dict[Operand, Operand] = {}
-        # Results that are there because computing them may fail, and the indices that each one vouches for.
-        self.effects: dict[Tensor, Tensor | None] = {}
+        self.effects: set[Tensor] = set()  # results that are there because computing them may fail
         self._known: dict[object, Operand] = {}
         self._constants: dict[object, Operand] = parent._constants if parent else {}
 
@@ -166,14 +165,17 @@ class Assembler:
             self.record("RESHAPE", [tensor, self.shape_of(tensor)], [result])
         return result
 
-    def require(self, condition: Operand, vouched: Operand | None = None) -> None:
-        """Makes the run fail unless `condition` holds throughout, by reading past the end of a table."""
+    def require(self, condition: Operand) -> None:
+        """Makes the run fail unless `condition` holds throughout, by reshaping one element into two.
+
+        Every runtime has to check that. Not every one checks an index: onert reads past the end.
+        """
         if rank := len(condition.extents):
             condition = self.emit("REDUCE_ALL", [condition, self.integers(range(rank))], ())
-        position = self.converted(self.elementwise("LOGICAL_NOT", condition), INT32)
-        trap = self.emit("GATHER", [self.integers([0]), position], (), axis=0)
-        trap.name = f"check_{len(self.effects)}"
-        self.effects[trap] = None if trap in self.effects else vouched
+        shape = self.elementwise("SUB", self.integers([2]), self.converted(condition, INT32))
+        trap = self.emit("RESHAPE", [shape, shape], [1])
+        trap.name = trap.name or f"check_{len(self.effects)}"
+        self.effects.add(trap)
 
     # Arithmetic
 

@@ -102,9 +102,8 @@ class _Exporter:
                 )
                 return []
             case graph.Check():
-                passed = inputs[1:2] if node.outputs else []
-                assembler.require(inputs[0], *(passed if node.failure.builtin is IndexError else []))
-                return passed
+                assembler.require(inputs[0])
+                return inputs[1:2] if node.outputs else []
             case graph.Callback():
                 raise UnsupportedError(f"a call of {node.description}, which runs in Python")
             case graph.Control():

@@ -6,7 +6,7 @@ A rule looks at one operation and what feeds it, and may return another that com
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Set
 from dataclasses import replace
 
 import numpy as np
@@ -18,8 +18,8 @@ from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
 _ACTIVATION = "fused_activation_function"
 
 
-def fuse_idioms(subgraph: Subgraph, effects: Mapping[Tensor, Tensor | None]) -> Subgraph:
-    """`effects` are kept though nothing uses them, unless a GATHER checks the indices that they vouch for."""
+def fuse_idioms(subgraph: Subgraph, effects: Set[Tensor]) -> Subgraph:
+    """`effects` are kept though nothing uses them."""
     for rule in (_softmax, _bias, _rectifier):
         subgraph = _pruned(subgraph, effects)
         flow, operations = _Flow(subgraph), []
@@ -30,15 +30,12 @@ def fuse_idioms(subgraph: Subgraph, effects: Mapping[Tensor, Tensor | None]) -> 
     return _pruned(subgraph, effects)
 
 
-def _pruned(subgraph: Subgraph, effects: Mapping[Tensor, Tensor | None]) -> Subgraph:
-    needed: set[Tensor | None] = {*subgraph.outputs}
-    checked: set[Tensor | None] = set()
+def _pruned(subgraph: Subgraph, effects: Set[Tensor]) -> Subgraph:
+    needed: set[Tensor | None] = {*subgraph.outputs, *effects}
     kept = []
     for operation in reversed(subgraph.operations):
-        has_effect = any(item in effects and effects[item] not in checked for item in operation.outputs)
-        if has_effect or not needed.isdisjoint(operation.outputs):
+        if not needed.isdisjoint(operation.outputs):
             needed.update(operation.inputs)
-            checked.update(operation.inputs[1:] if operation.operator.builtin == "GATHER" else ())
             kept.append(operation)
     return replace(subgraph, operations=kept[::-1])
 

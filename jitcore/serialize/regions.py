@@ -50,7 +50,7 @@ def _record(
     outputs = _blanks(assembler, models)
     assembler.record(schema.CONTROL_OPERATORS[builtin], inputs, outputs).subgraphs = tuple(parts.values())
     if any(inner.effects for inner in parts):
-        assembler.effects[outputs[0]] = None
+        assembler.effects.add(outputs[0])
     return outputs
 
 

@@ -11,9 +11,7 @@ from jitcore.ops.options import TensorType
 from jitcore.serialize import custom, schema
 from jitcore.serialize.container import ModelFile
 from jitcore.serialize.subgraph import Operation, Quantization, Subgraph, Tensor
-
-# LiteRT refuses an operator whose version its kernel does not list. All others take 1.
-_OPERATOR_VERSIONS = {"BROADCAST_TO": 2}
+from jitcore.serialize.versions import version_of
 
 
 def write(subgraph: Subgraph) -> ModelFile:
@@ -29,7 +27,7 @@ def write(subgraph: Subgraph) -> ModelFile:
     return ModelFile(tables)
 
 
-def _operator_code(builtin: str, custom_name: str | None) -> Any:
+def _operator_code(builtin: str, custom_name: str | None, version: int) -> Any:
     code = schema.numbers("BuiltinOperator").get(builtin)
     if code is None:
         raise ModelError(f"Circle has no operator {builtin}")
@@ -38,7 +36,7 @@ def _operator_code(builtin: str, custom_name: str | None) -> Any:
         builtin_code=code,
         deprecated_builtin_code=min(code, schema.EXTENDED_CODE),
         custom_code=custom_name,
-        version=_OPERATOR_VERSIONS.get(builtin, 1),
+        version=version,
     )
 
 
@@ -53,7 +51,7 @@ def _quantization(parameters: Quantization) -> Any:
 
 class _Writer:
     def __init__(self) -> None:
-        self.codes: dict[tuple[str, str | None], int] = {}
+        self.codes: dict[tuple[str, str | None, int], int] = {}
         self.subgraphs: dict[Subgraph, Any] = {}
         self.buffers = [schema.table("Buffer")]  # the first is empty, for tensors without data
 
@@ -88,7 +86,7 @@ class _Writer:
 
     def _operator(self, operation: Operation, inputs: list[int], outputs: list[int]) -> Any:
         operator = operation.operator
-        code = operator.builtin or "CUSTOM", operator.custom
+        code = operator.builtin or "CUSTOM", operator.custom, version_of(operation)
         stored = schema.table(
             "Operator",
             opcode_index=self.codes.setdefault(code, len(self.codes)),

@@ -28,7 +28,8 @@ from jitcore.errors import InternalError
 from tests.fuzz.mutations import changed_elements, mutated
 from tests.fuzz.seeds import CUSTOM, seeds
 
-MEMORY_BYTES, SECONDS = 3 << 30, 8
+# Memory beyond what a child starts with, and time for each model: it is enough to fill that memory.
+MEMORY_BYTES, SECONDS = 300 << 20, 8
 LARGEST_INPUT = 1 << 20
 # Compiled code stays in a process, so one only takes so many models.
 BATCH = 500
@@ -93,7 +94,8 @@ def attempt(seed, data, random):
 
 
 def work(pool, numbers, pipe):
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    limit = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE + MEMORY_BYTES
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for number in numbers:
         signal.setitimer(signal.ITIMER_PROF, SECONDS)  # whose signal ends the process
