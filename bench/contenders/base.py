@@ -1,5 +1,6 @@
 """What a contender provides, and how one NumPy function serves several array libraries."""
 
+import builtins
 import functools
 import sys
 import types
@@ -82,7 +83,7 @@ def with_namespace(function, namespace):
 def _module_with(name, namespace):
     # A real module, since torch.compile guards a function's globals through sys.modules.
     copy = types.ModuleType(f"{name.replace('.', '_')}_with_{namespace.__name__.replace('.', '_')}")
-    sys.modules[copy.__name__], copy.np = copy, namespace
+    sys.modules[copy.__name__], copy.np, copy.__builtins__ = copy, namespace, builtins
     for key, value in vars(sys.modules[name]).items():
         if isinstance(value, types.FunctionType):
             is_own = value.__module__ == name
