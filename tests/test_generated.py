@@ -1,48 +1,46 @@
-import numpy as np
+import signal
+import subprocess
+import sys
+
 import pytest
-from hypothesis import HealthCheck, given, note, settings
-from hypothesis import strategies as st
 
-import jitcore
-
-from .generated import Generator, function_from
-from .support import assert_same
-
-
-def compare(seed, backend, scale=1):
-    generator = Generator(seed, scale)
-    source = generator.source()
-    note(source)
-    program, ours, theirs = function_from(source), generator.arguments(), generator.arguments()
-    with np.errstate(all="ignore"):
-        expected = program(*theirs)
-    assert_same(jitcore.jit(program, backend=backend, strict=True)(*ours), expected, exact=True)
-    assert_same(ours, theirs, exact=True)
+from .guarded import SIDES
+from .run_generated import failures
 
 
 @pytest.mark.parametrize(
-    ("backend", "scale", "count"),
+    ("backend", "seeds"),
     [
-        ("llvm", 1, 60),
-        ("llvm", 7, 15),
-        ("opencl", 1, 6),
-        ("numba", 1, 4),
+        ("llvm", range(20)),
+        ("llvm", range(20, 40)),
+        ("opencl", range(3)),
+        ("numba", range(3)),
         *(
             pytest.param(*case, marks=pytest.mark.exhaustive)
-            for case in [("llvm", 1, 1000), ("llvm", 7, 200), ("opencl", 3, 60), ("numba", 7, 30)]
+            for case in [("llvm", range(40, 600)), ("opencl", range(3, 60)), ("numba", range(3, 40))]
         ),
     ],
+    ids=str,
 )
-def test_generated_programs_match_numpy(backend, scale, count):
-    @settings(
-        max_examples=count,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.integers(0, 1 << 32))
-    def run(seed):
-        compare(seed, backend, scale)
+def test_generated_programs_match_numpy(backend, seeds):
+    assert failures(seeds, backend) == {}
 
-    run()
+
+OVERRUN = """
+import sys, numpy as np, jitcore
+from jitcore.backends.llvm.memory import MemoryWriter
+from tests.guarded import guarded_backend
+
+side, space = sys.argv[1:]
+right = MemoryWriter.address
+MemoryWriter.address = lambda self, buffer, offset: right(
+    self, buffer, offset + (buffer.space.value == space) * (1 if side == "end" else -1)
+)
+jitcore.jit(lambda x: np.cumsum(x)[::-1] * 2, backend=guarded_backend("llvm", side))(np.ones(99))
+"""
+
+
+@pytest.mark.parametrize(("side", "space"), [*zip(SIDES, ["result", "temporary"], strict=True)])
+def test_guard_pages_catch_an_access_that_is_off_by_one(side, space):
+    run = subprocess.run([sys.executable, "-c", OVERRUN, side, space])
+    assert -run.returncode in (signal.SIGSEGV, signal.SIGBUS)
