@@ -174,7 +174,9 @@ class Jitted(Generic[Parameters, Result]):
         # What was compiled inside one `with Environment` does not serve outside it, or inside another.
         guards = capture.world.guards
         guards.add(f"{guards.hold(entered.get)}() == {guards.hold(entered.get())}")
-        return make_dispatcher(capture, executable.run, executable.checks_arguments)
+        can_repeat = not self._strict and not any(isinstance(x, DeviceArray) for x in _examples(capture))
+        repeat = self._repeat_eagerly if can_repeat else None
+        return make_dispatcher(capture, executable.run, executable.checks_arguments, repeat)
 
     def _compile(self, whole: graph.Graph, examples: Sequence[Any]) -> Executable:
         compiled = compile_anywhere(
@@ -195,6 +197,9 @@ class Jitted(Generic[Parameters, Result]):
             raise UnsupportedError(position.describe(cause))
         self._warn(f"{cause}, so {self._name} runs in NumPy", position)
         return result
+
+    def _repeat_eagerly(self, reason: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return self._run_eagerly(reason.partition("\n")[0], user_position(), *arguments, **keywords)
 
     def _warn(self, reason: str, position: Position) -> None:
         if (message := f"{position}: {reason}") not in self._warned:

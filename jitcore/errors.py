@@ -37,6 +37,10 @@ class UnsupportedError(JitcoreError):
     """The code is valid Python, but cannot be compiled. Without `strict`, it runs in NumPy instead."""
 
 
+class AssumptionError(UnsupportedError):
+    """A call took a rare path that was left out of the compiled code. Without `strict`, NumPy repeats it."""
+
+
 class InternalError(JitcoreError):
     """The compiler broke one of its own invariants."""
 

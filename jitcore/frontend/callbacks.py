@@ -11,7 +11,7 @@ from jitcore.errors import JitcoreError, UnsupportedError, user_position
 from jitcore.frontend import predictions
 from jitcore.frontend.objects import Outside, unwrapped, world
 from jitcore.frontend.packages import is_stable
-from jitcore.frontend.text import Text, is_deferred, map_members, members_of
+from jitcore.frontend.text import Text, is_deferred, map_members, members_of, with_true_types
 from jitcore.ir.expr import Const
 from jitcore.ops.library import display_name
 from jitcore.tracing import primitives
@@ -132,7 +132,7 @@ def _print(arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
     def write(*items: Any, **options: Any) -> None:
         print(*items, file=_filled(file, ()), **options)
 
-    emit_call(write, (arguments, keywords), lambda *_: None, "print", pure=False, fallback=True)
+    emit_call(write, (with_true_types(arguments), keywords), lambda *_: None, "print", pure=False, fallback=True)
 
 
 def _padded_least_squares(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:
@@ -164,7 +164,7 @@ def raising(error: Any) -> Any:
         raise fresh
 
     if is_deferred((error.args, vars(error))):
-        emit_call(fail, (error.args, vars(error)), lambda *_: None, f"raise {kind.__name__}", pure=False)
+        emit_call(fail, with_true_types((error.args, vars(error))), lambda *_: None, f"raise {kind.__name__}", pure=False)
         error.args = ()
         vars(error).clear()
     return error

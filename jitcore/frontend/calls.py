@@ -42,7 +42,7 @@ class TracingLibrary(NumpyLibrary):
             return world().stable(np.empty(0).__array_namespace__(**keywords))
         if lists.is_collected((arguments, dict(keywords))):
             return lists.call_with_arrays(function, arguments, keywords)
-        if any(map(variants_of, text.members_of((arguments, dict(keywords))))):
+        if function is not print and any(map(variants_of, text.members_of((arguments, dict(keywords))))):
             return variants.call(self._call_definition, function, arguments, keywords)
         return self._call_definition(function, arguments, keywords)
 

@@ -10,17 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from jitcore.errors import InternalError, JitcoreError, UnsupportedError, is_raised_by_user
+from jitcore.errors import AssumptionError, InternalError, JitcoreError, UnsupportedError, is_raised_by_user
 from jitcore.frontend import hooks
 from jitcore.frontend.calls import TracingLibrary
 from jitcore.frontend.guards import Guards
 from jitcore.frontend.inputs import History, Inputs
 from jitcore.frontend.objects import Outside, World
 from jitcore.frontend.outputs import Outputs, arrays_in
-from jitcore.ir.graph import Graph
+from jitcore.ir.graph import Callback, Check, Graph, all_nodes
 from jitcore.tracing.builder import Builder, current
 from jitcore.tracing.merging import write_back
 from jitcore.tracing.regions import has_effects
+
+
+# NumPy puts a new object here whenever its error state changes. Asking for the state itself takes 1 us.
+ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
+
+
+def reports_float_errors() -> bool:
+    return not {"ignore", "warn"}.issuperset(np.geterr().values())
 
 
 def is_certain(error: Exception) -> bool:
@@ -38,6 +46,8 @@ class Capture:
     result: str = ""  # see `Outputs.expression`
     error: Exception | None = None
     had_effects: bool = False  # whether a side effect comes before the error
+    assumes: bool = False  # whether a call may end in an `AssumptionError`
+    is_repeatable: bool = True  # whether a call has no side effect, but for writes to arrays
 
 
 @dataclass
@@ -98,7 +108,12 @@ class Tracer:
         guards, builder = Guards(), Builder(TracingLibrary())
         inputs = Inputs(self.history, overlapping, guards)
         world = World(guards, inputs, hooks.call, self.device_type, self.standalone)
+        is_watched = reports_float_errors()
+        unchanged = f"{guards.hold(ERROR_STATE.get)}() is {guards.hold(ERROR_STATE.get())}"
+        guards.add(f"{unchanged} or {guards.hold(reports_float_errors)}() is {is_watched}")
         try:
+            if is_watched and not self.standalone:
+                raise UnsupportedError("compiled code cannot report floating-point errors, as np.seterr asks")
             with builder.activate(), np.errstate(all="ignore"):
                 return world.run(lambda: self._finish(world, self._call(world, arguments, keywords)))
         except (InternalError, MemoryError):
@@ -120,21 +135,27 @@ class Tracer:
         for item in inputs:
             if builder.is_outdated(item.storage):
                 write_back(item.storage)
+        assumes = False
         if self.standalone:
             arrays = arrays_in(returned, numbers=True)
             values, result = [(x.copied() if x.storage.is_input else x).read() for x in arrays], ""
         else:
             outputs = Outputs(returned, world, any(isinstance(x.example, self.device_type) for x in inputs))
-            values, result = outputs.values, outputs.expression
+            values, result, assumes = outputs.values, outputs.expression, outputs.assumes
         writes = {
             item.declaration.value: item.storage.value
             for item in inputs
             if item.storage.value is not item.declaration.value
         }
         name, nodes = getattr(self.function, "__name__", "function"), builder.prologue + builder.scope.nodes
-        return Capture(
-            world, Graph(name, [item.declaration for item in inputs], nodes, values, writes), result
-        )
+        checks = [node.failure for node in all_nodes(nodes) if isinstance(node, Check)]
+        reasons = [failure.message for failure in checks if failure.builtin is AssumptionError]
+        reasons += ["results may share memory in a way that only shows at run time"] * assumes
+        is_repeatable = not any(isinstance(n, Callback) and n.fallback and not n.pure for n in all_nodes(nodes))
+        if reasons and not is_repeatable:
+            raise UnsupportedError(f"a call with side effects could not be repeated if {reasons[0]}")
+        whole = Graph(name, [item.declaration for item in inputs], nodes, values, writes)
+        return Capture(world, whole, result, assumes=bool(reasons), is_repeatable=is_repeatable)
 
     def _name_inputs(self, world: World) -> None:
         code = getattr(inspect.unwrap(self.function), "__code__", None)

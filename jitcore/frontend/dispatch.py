@@ -7,6 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from jitcore.errors import UnsupportedError
 from jitcore.frontend.capture import Capture
 from jitcore.frontend.inputs import Input
 from jitcore.ir import index
@@ -17,8 +18,16 @@ MISS: Final = object()
 Dispatcher = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
-def make_dispatcher(capture: Capture, run: Callable[..., Any], checks_arguments: bool = False) -> Dispatcher:
-    """`run` gets the graph's inputs or, if there is no graph, the original arguments."""
+def make_dispatcher(
+    capture: Capture,
+    run: Callable[..., Any],
+    checks_arguments: bool = False,
+    repeat: Callable[..., Any] | None = None,
+) -> Dispatcher:
+    """`run` gets the graph's inputs or, if there is no graph, the original arguments.
+
+    If the compiled code meets a case that it lacks, `repeat` gets the reason and the original arguments.
+    """
     world, inputs = capture.world, capture.world.inputs.items
     names = [f"input_{number}" for number in range(len(inputs))]
     checks = [f"if not ({guard}): return MISS" for guard in world.guards.conditions]
@@ -26,21 +35,32 @@ def make_dispatcher(capture: Capture, run: Callable[..., Any], checks_arguments:
     # A write that tracing refused, and turned into an error, is only right while the array is read-only.
     checks += [f"if {source}.flags.writeable: return MISS" for source in world.inputs.read_only]
     checks += () if checks_arguments else _argument_checks(capture, names)
-    lines = ["def dispatch(arguments, keywords):", "    try:", *(f"        {line}" for line in checks)]
-    lines += ["    except (LookupError, AttributeError, TypeError, ValueError):", "        return MISS"]
-    if capture.graph is None:
-        lines.append("    return run(*arguments, **keywords)")
-    else:
-        call = f"results = run({', '.join(names)})"
+    writes = capture.graph.writes if capture.graph else {}
+    written = [name for name, item in zip(names, inputs, strict=True) if item.declaration.value in writes]
+    # Copying what is written is only worth it for cases that ordinary data may bring about.
+    repeats = repeat is not None and capture.is_repeatable and (capture.assumes or not written)
+    checks += [f"saved_{name} = np.copy({name})" for name in written if repeats]
+    lines = ["try:", *_indented(checks), "except (LookupError, AttributeError, TypeError, ValueError):"]
+    lines.append("    return MISS")
+    body = ["return run(*arguments, **keywords)"]
+    if capture.graph is not None:
+        body = [f"results = run({', '.join(names)})"]
         if lent := "".join(f"{source}, " for source in world.guards.lent):
-            lines += [f"    loan.objects = {lent}", f"    try: {call}", "    finally: loan.objects = ()"]
-        else:
-            lines.append(f"    {call}")
-        lines.append(f"    return MISS if results is NotImplemented else {capture.result}")
+            body = [f"loan.objects = {lent}", "try:", *_indented(body), "finally: loan.objects = ()"]
+        body.append(f"return MISS if results is NotImplemented else ({capture.result})")
+    if repeats:
+        body = ["try:", *_indented(body), "except UnsupportedError as error: reason = str(error)"]
+        body += [*(f"{name}[...] = saved_{name}" for name in written), "return repeat(reason, arguments, keywords)"]
+    lines = ["def dispatch(arguments, keywords):", *_indented(lines + body)]
     namespace = {**world.guards.held, "MISS": MISS, "run": run, "np": np, "loan": world.guards.loan}
+    namespace |= {"repeat": repeat, "UnsupportedError": UnsupportedError}
     exec(compile("\n".join(lines), "<jitcore dispatch>", "exec"), namespace)
     dispatcher: Dispatcher = namespace["dispatch"]  # type: ignore[assignment]
     return dispatcher
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
 def _argument_checks(capture: Capture, names: list[str]) -> Iterator[str]:

@@ -130,7 +130,7 @@ class Inputs:
             steps = tuple(self._stride(source, axis, stride) for axis, stride in enumerate(strides))
         value = graph.Value(dtype, shape, None if order == tuple(sorted(order)) else order)
         storage = self._add(source, array, graph.Input(value, steps))
-        storage.writeable, storage.identity = writeable, len(self.items)
+        storage.writeable = writeable
         if not writeable:
             self.read_only.append(source)
         return Array(storage)

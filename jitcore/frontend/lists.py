@@ -5,40 +5,107 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jitcore.errors import UnsupportedError
+from jitcore.errors import AssumptionError, UnsupportedError
 from jitcore.frontend.packages import package_of
 from jitcore.frontend.sequences import Indexed
 from jitcore.frontend.text import map_members, members_of
-from jitcore.ir import graph, index
-from jitcore.ir.dtypes import DType
+from jitcore.ir import graph, index, scalar
+from jitcore.ir.dtypes import FLOAT64, INT64, DType
 from jitcore.ir.expr import Index, variables_of
 from jitcore.ops.python_scalars import is_python_scalar
-from jitcore.tracing import control, primitives, regions
+from jitcore.tracing import control, places, primitives, regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Storage, current
-from jitcore.tracing.merging import Form, has_narrow_variant, is_number, link, possible_storages
+from jitcore.tracing.merging import WIDE, Form, NumberType, has_narrow_variant, is_number, link, possible_storages, select_number, variants_of
 
 # Room is set aside for every append that may happen, so a loop's bound has to be within reason.
 _MAX_UNUSED_BYTES = 1 << 31
+_JOINS = (np.stack, np.concatenate, np.vstack)
+# A list that mixes these holds them in their common type, and tags each with its position here.
+_NUMBER_TYPES = [(dtype, kind) for dtype in WIDE for kind in (Kind.PYTHON_SCALAR, Kind.NUMPY_SCALAR)]
+
+
+def _types_of(item: Any) -> frozenset[NumberType]:
+    types = frozenset(Form.of(item).possible_types)
+    return types if types.issubset(_NUMBER_TYPES) else frozenset()
+
+
+def _store(rows: Array, tags: Array, row: Index, item: Any) -> None:
+    """An array's tag is its identity. A number's is its type, and its value if it is whole."""
+    array = primitives.as_array(item)
+    contents = primitives.converted(array, rows.element_type)
+    rows.viewed(array.extents, lambda *at: (row, *at)).assign(contents)
+    tag: list[Any] = [places.identity_of(array) if array.kind is Kind.ARRAY else 0, 0]
+    if _types_of(array):
+        for position, variant in enumerate(variants_of(array) or [array]):
+            own = [_NUMBER_TYPES.index((variant.element_type, variant.kind))]
+            is_chosen = primitives.elementwise(scalar.equal, array.storage.choice, position)
+            pairs = zip([*own, variant if variant.element_type is INT64 else 0], tag, strict=True)
+            tag = [primitives.elementwise(scalar.select, is_chosen, *pair) for pair in pairs]
+    for column, value in enumerate(tag):
+        tags.viewed((), lambda column=column: (row, column)).assign(primitives.as_array(value))
+
+
+def as_numbers(rows: Any, tags: Any) -> list[Any]:
+    """The list that a program's `rows` and `tags` stand for."""
+    numbers = []
+    for value, (position, whole) in zip(rows, tags, strict=True):
+        dtype, kind = _NUMBER_TYPES[position]
+        number = whole if dtype is INT64 else dtype.numpy.type(value if dtype.is_complex else value.real)
+        numbers.append(number.item() if kind is Kind.PYTHON_SCALAR else number)
+    return numbers
 
 
 class Collected(Indexed):
-    """A finished list: the rows of `stacked`, as objects of `kind`. It cannot be changed."""
+    """A finished list: the rows of `stacked`, as objects of `kind`. It cannot be changed.
 
-    def __init__(self, stacked: Array, kind: Kind) -> None:
+    If it has several `types` of number, or arrays that may be `borrowed` memory, `tags` say which.
+    """
+
+    def __init__(
+        self, stacked: Array, tags: Array, kind: Kind, types: frozenset[NumberType], borrowed: set[Storage]
+    ) -> None:
         super().__init__(stacked.extents[:1], lambda position: self[Array.of_index(position)], list)
-        self.stacked, self.kind = stacked, kind
+        self.stacked, self.tags, self.types, self.borrowed = stacked, tags, types, borrowed
+        self.kind = next(iter(types))[1] if len(types) == 1 else kind
+
+    def with_columns(self, stacked: Array, tags: Array) -> Collected:
+        tags = tags.viewed((stacked.extents[0], 2), lambda *at: at)
+        return Collected(stacked, tags, self.kind, self.types, self.borrowed)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            return Collected(self.stacked[key], self.kind)
-        item = self.stacked[Array.of_index(primitives.as_index(key))]
-        return item if item.kind is self.kind else item.copied(self.kind)
+            return self.with_columns(self.stacked[key], self.tags[key])
+        key = Array.of_index(primitives.as_index(key))
+        item = self.stacked[key]
+        if len(self.types) <= 1:
+            return item if item.kind is self.kind else item.copied(self.kind)
+        position, whole = self.tags[key]
+
+        def as_type(dtype: DType, kind: Kind) -> Array:
+            return (whole if dtype is INT64 else primitives.converted(item, dtype)).copied(kind)
+
+        first, *others = sorted(map(_NUMBER_TYPES.index, self.types))
+        number = as_type(*_NUMBER_TYPES[first])
+        for other in others:
+            number = select_number(position == other, as_type(*_NUMBER_TYPES[other]), number)
+        return number
+
+    def as_array(self, has_dtype: bool) -> Array:
+        """What NumPy makes of the list, which needs to find a dtype in it unless it `has_dtype`."""
+        dtype, may_be_empty = self.stacked.element_type, has_dtype or self.stacked.element_type is FLOAT64
+        if self.stacked.ndim > 1 or not may_be_empty:
+            primitives.check(self.length > 0, AssumptionError, "a list that becomes an array is empty")
+        if not has_dtype and any(other is not dtype for other, _ in self.types):
+            widest = self.tags[:, 0] >= _NUMBER_TYPES.index((dtype, Kind.PYTHON_SCALAR))
+            text = f"a list that becomes an array has no {dtype} in it"
+            primitives.check(widest.any() | (Array.of_index(self.length) == 0), AssumptionError, text)
+        return self.stacked.copied()
 
     def shared_with(self, variables: list[Any]) -> Collected:
         """In Python a list holds the arrays themselves, so a later write to one would show in it."""
@@ -55,24 +122,30 @@ class Collected(Indexed):
         if not isinstance(sample, Collected):
             raise UnsupportedError("a loop never reaches its `append`")
         rows = primitives.empty((len(items), *sample.stacked.extents[1:]), sample.stacked.element_type)
+        tags = primitives.empty((len(items), 2), INT64)
         for row, item in enumerate(items):
-            rows[row] = item
-        return Collected(rows, sample.kind)
+            _store(rows, tags, row, item)
+        return Collected(rows, tags, sample.kind, sample.types, sample.borrowed)
 
-    def joined(self, rows: Array, more: Any) -> Any:
-        """`rows`, which are like this list's, followed by those of `more`."""
-        added = Collected.like(more, []).stacked
-        if (more.kind, added.dtype, added.extents[1:]) != (self.kind, rows.dtype, rows.extents[1:]):
+    def joined(self, columns: tuple[Array, Array], more: Any) -> tuple[Array, Array]:
+        """`columns`, which are like this list's rows and tags, followed by those of `more`."""
+        added, (rows, tags) = Collected.like(more, []).stacked, columns
+        if (added.dtype, added.extents[1:]) != (rows.dtype, rows.extents[1:]):
             raise UnsupportedError("a loop appends items of different types or shapes to a list")
-        return current().library.call(np.concatenate, ((rows, more.stacked),), {})
+        self.types |= more.types
+        self.borrowed |= more.borrowed
+        call = current().library.call
+        return call(np.concatenate, ((rows, more.stacked),), {}), call(np.concatenate, ((tags, more.tags),), {})
 
 
 @dataclass
 class _Buffer:
     rows: Array
+    tags: Array
     count: Array
     blank: graph.Value
     setup: list[graph.Node]  # the nodes that make both, which belong before the loop
+    types: frozenset[NumberType] = frozenset()
 
 
 class Collector:
@@ -108,8 +181,9 @@ class Collector:
                 raise UnsupportedError("a list may grow too long to set memory aside for it")
             with self._before_loop() as setup:
                 rows = primitives.empty(shape, form.dtype)
+                tags = primitives.empty((shape[0], 2), INT64)
                 count = primitives.as_array(len(self._first)).copied(Kind.ARRAY)
-            self._buffers[form] = _Buffer(rows, count, rows.storage.value, setup)
+            self._buffers[form] = _Buffer(rows, tags, count, rows.storage.value, setup)
         return self._buffers[form]
 
     def append(self, item: Any) -> None:
@@ -120,13 +194,14 @@ class Collector:
             raise UnsupportedError("a loop appends an array of rank zero to a list")
         if has_narrow_variant(array):
             raise UnsupportedError("a loop appends a number whose type depends on the path taken to a list")
-        buffer = self._buffer(Form(array.element_type, array.kind, array.extents), array.extents)
+        buffer = self._buffer(_form_of(array), array.extents)
+        buffer.types |= _types_of(array)
         if self.position is None:
             row: Index = primitives.symbol(buffer.count, 0, buffer.rows.extents[0] - 1)
             buffer.count.assign(primitives.from_expr(row + 1))
         else:
             row = self.position + len(self._first)
-        buffer.rows.viewed(array.extents, lambda *at: (row, *at)).assign(array)
+        _store(buffer.rows, buffer.tags, row, array)
         self._appended.append((array, len(builder.journal)))
 
     def finish(self, state: Sequence[Any]) -> Collected | list[Any]:
@@ -141,14 +216,17 @@ class Collector:
             raise UnsupportedError("a loop appends items of different types or shapes to a list")
         self._require_unchanged()
         for row, item in enumerate(self._first):
-            buffer.rows[row] = item
+            _store(buffer.rows, buffer.tags, row, item)
         nodes[self._start : self._start] = buffer.setup
         length = buffer.rows.extents[0]
         if self.position is None:
             length = primitives.symbol(buffer.count, len(self._first), length)
         stacked = buffer.rows.viewed((length, *buffer.rows.extents[1:]), lambda *at: at)
         appended = [array for array, _ in self._appended]
-        return Collected(stacked, form.kind).shared_with([*self._first, *appended, *state])
+        types = buffer.types.union(*map(_types_of, self._first))
+        borrowed = set().union(*map(possible_storages, [*self._first, *appended]))
+        whole = Collected(buffer.rows, buffer.tags, form.kind, types, borrowed)
+        return whole.with_columns(stacked, buffer.tags).shared_with([*self._first, *appended, *state])
 
     def _require_unchanged(self) -> None:
         """Refuses a loop that writes to an array which the list may hold by then."""
@@ -171,11 +249,19 @@ class Collector:
                 raise UnsupportedError("an array is written in place after it was appended to a list")
 
 
+def _form_of(item: Any) -> Form:
+    """What the items of one list have in common."""
+    form = Form.of(item)
+    return Form(form.dtype, Kind.NUMPY_SCALAR if _types_of(item) else form.kind, form.extents)
+
+
 def _fits(item: Any, form: Form) -> bool:
     if not (isinstance(item, Array) or is_number(item)):
         return False
-    own = replace(Form.of(item), order=None, optional=False, writeable=True)
-    return own == form or (own.kind is Kind.PYTHON_SCALAR and not form.extents and own.dtype is form.dtype)
+    own = _form_of(item)
+    if _types_of(item) and (form.dtype, form.kind) in _NUMBER_TYPES:
+        return WIDE.index(own.dtype) <= WIDE.index(form.dtype)
+    return own == form and not has_narrow_variant(item)
 
 
 def _may_be_item(item: Any, dtype: DType) -> bool:
@@ -195,16 +281,19 @@ def call_with_arrays(function: Any, arguments: Sequence[Any], keywords: Mapping[
     if package_of(function) == "builtins":
         arguments = [list(item) if isinstance(item, Collected) else item for item in arguments]
         return library.call(function, arguments, keywords)
+    if function in _JOINS and isinstance(arguments[0], Collected):
+        primitives.check(arguments[0].length > 0, ValueError, "need at least one array to concatenate")
+    is_conversion = function in (np.array, np.asarray) and len(arguments) > 1
+    has_dtype = is_conversion or "dtype" in keywords or function in (operator.getitem, operator.setitem)
     arguments, keywords = map_members(
-        lambda item: item.stacked.copied() if isinstance(item, Collected) else item,
+        lambda item: item.as_array(has_dtype) if isinstance(item, Collected) else item,
         (arguments, dict(keywords)),
     )
-    joins = function in (np.stack, np.concatenate, np.vstack) and isinstance(arguments[0], Array)
+    joins = function in _JOINS and isinstance(arguments[0], Array)
     if not joins or len(arguments) + len(keywords) > 1 + ("axis" in keywords):
         return library.call(function, arguments, keywords)
     # These would go through the rows one by one.
     stacked, axis = arguments[0], keywords.get("axis", 0)
-    primitives.check(stacked.extents[0] > 0, ValueError, "need at least one array to concatenate")
     if function is np.stack or (function is np.vstack and stacked.ndim == 2):
         return library.call(np.moveaxis, (stacked, 0, axis), {}).copy()
     if stacked.ndim < 2 or not isinstance(axis, int) or axis:

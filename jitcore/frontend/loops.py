@@ -226,13 +226,13 @@ def _in_batches(step: Callable[[State], State], state: State, body: Any, appends
     lists = [Collected.like(sample, items) for sample, items in zip(samples, first, strict=True)]
 
     def longer(now: State) -> State:
-        (*rest, stacks), length = now, index.plain(now[-1][0].extents[0] + _FIRST_BATCH)
+        (*rest, stacks), length = now, index.plain(now[-1][0][0].extents[0] + _FIRST_BATCH)
         more, rest = batch([[] for _ in lists], length, rest)
         return [*rest, tuple(map(Collected.joined, lists, stacks, more))]
 
-    *state, stacks = control.while_loop(longer, [*state, tuple(items.stacked for items in lists)])
+    *state, stacks = control.while_loop(longer, [*state, tuple((items.stacked, items.tags) for items in lists)])
     pairs = zip(stacks, lists, first, strict=True)
-    _fill(cells, [Collected(rows, items.kind).shared_with([*start, *state]) for rows, items, start in pairs])
+    _fill(cells, [items.with_columns(*columns).shared_with([*start, *state]) for columns, items, start in pairs])
     return state
 
 

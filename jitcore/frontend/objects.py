@@ -55,6 +55,10 @@ class World:
         self.copies: dict[int, tuple[Any, Any, str]] = {}  # containers: the copy, a copy of that, the source
         # The one scope in which each local container may change; None once it may not change at all.
         self.scopes: dict[int, tuple[object, Scope | None]] = {}
+        # The sources of outside containers that regions pass on. For what comes out of one, the number of
+        # the source that it is at run time, counted from one; zero stands for a local container.
+        self.containers: list[str] = []
+        self.origins: dict[int, tuple[object, Array | int]] = {}
         self._adopted: dict[str, Any] = {}
         self._device_type, self._freezes = device_type, freezes
 
@@ -106,6 +110,16 @@ class World:
         if kind in (tuple, list, dict) or (isinstance(item, tuple) and hasattr(item, "_fields")):
             return self._container(item, source, is_argument)
         return Outside(item, source)
+
+    def origin_of(self, container: Any) -> Array | int:
+        source = container.__origin__.source if isinstance(container, Outside) else None
+        if id(container) in self.copies:
+            source = self.copies[id(container)][2]
+        if source is None:
+            return self.origins.get(id(container), (container, 0))[1]
+        if source not in self.containers:
+            self.containers.append(source)
+        return self.containers.index(source) + 1
 
     def stable(self, item: Any) -> Any:
         """What traced code sees in place of a module, class or function that needs no further guard."""

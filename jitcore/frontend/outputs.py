@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,17 @@ import numpy as np
 from jitcore.errors import UnsupportedError
 from jitcore.frontend.flow import Alternatives
 from jitcore.frontend.inputs import read_only, view_of
-from jitcore.frontend.lists import Collected
+from jitcore.frontend.lists import Collected, as_numbers
+from jitcore.frontend.memory import Memory
 from jitcore.frontend.objects import Outside, World, fields_of, is_local_instance, unwrapped, with_fields
 from jitcore.ir import graph
 from jitcore.ir.expr import Const, Index
-from jitcore.tracing import primitives
+from jitcore.tracing import places, primitives
 from jitcore.tracing.array import Array, Kind, copy_value
-from jitcore.tracing.builder import Storage
-from jitcore.tracing.merging import UNBOUND, is_number, variants_of
+from jitcore.tracing.builder import Derivation, Layout, Storage
+from jitcore.tracing.merging import UNBOUND, is_number, possible_storages, variants_of
+
+_UNTRACEABLE_VIEW = "a result may be a view of an argument or of another result; return a copy"
 
 
 def _members(item: Any) -> list[Any]:
@@ -43,6 +46,11 @@ def arrays_in(item: Any, numbers: bool = False) -> Iterator[Array]:
         yield from arrays_in(member, numbers)
 
 
+def _sources_of(array: Array) -> list[Array]:
+    derivation = array.storage.derivation
+    return [derivation.source, *_sources_of(derivation.source)] if derivation else []
+
+
 def _python_scalar(array: Any) -> Any:
     return np.asarray(array).item()
 
@@ -50,19 +58,28 @@ def _python_scalar(array: Any) -> Any:
 class Outputs:
     """`expression` rebuilds the result from the program's arguments and from `results`, its tuple.
 
-    On a device, scalars stay where they are, and a view is returned as a copy.
+    On a device, scalars stay where they are, and a view is returned as a copy. If it `assumes`, the
+    expression may raise `AssumptionError`.
     """
 
     def __init__(self, returned: Any, world: World, on_device: bool) -> None:
         self.values: list[graph.Value] = []
         self._world, self._on_device = world, on_device
         self._inputs = {item.storage: f"input_{number}" for number, item in enumerate(world.inputs.items)}
-        self._views = collections.Counter(
-            array.storage for array in {id(a): a for a in arrays_in(returned)}.values()
-        )
+        arrays = [array for array in {id(a): a for a in arrays_in(returned)}.values() if array.kind is Kind.ARRAY]
+        arrays += [source for array in arrays for source in _sources_of(array)]
+        self._returned = {id(array) for array in arrays_in(returned)}
+        self._views = collections.Counter(array.storage for array in {id(a): a for a in arrays}.values())
+        self._memory: dict[Storage, str] = {}
+        self.assumes = False
         self._wholes: dict[Storage, str] = {}
         self._names: dict[int, str] = {}
         self.expression = self._rebuild(returned)
+        if self._memory:
+            # Those whose identity is fixed come last, and so prevail.
+            order = sorted(self._memory, key=lambda storage: isinstance(storage.identity, int))
+            pairs = "".join(self._memory[storage] for storage in order)
+            self.expression = f"(memory := {world.hold(Memory)}([{pairs}])) and {self.expression}"
 
     def _output(self, value: graph.Value) -> str:
         self.values.append(copy_value(value, value.order) if value in self.values else value)
@@ -71,7 +88,17 @@ class Outputs:
     def _integer(self, size: Index) -> str:
         return str(size) if isinstance(size, int) else self._array(Array.of_index(size))
 
+    def _number(self, number: Any) -> str:
+        array = primitives.as_array(number)
+        return self._array(Array.holding(array.read(), Kind.PYTHON_SCALAR))
+
     def _rebuild(self, item: Any) -> str:
+        text, (_, origin) = self._contents(item), self._world.origins.get(id(item), (item, 0))
+        if isinstance(origin, int) and not origin:
+            return text
+        return f"({text}, {', '.join(self._world.containers)})[{self._number(origin)}]"
+
+    def _contents(self, item: Any) -> str:
         hold = self._world.hold
         if isinstance(item, Array):
             if id(item) in self._names:
@@ -83,12 +110,7 @@ class Outputs:
         if isinstance(item, Alternatives):
             return self._alternatives(item)
         if isinstance(item, Collected):
-            rows = self._output(item.stacked.read())
-            return (
-                f"np.asarray({rows}).tolist()"
-                if item.kind is Kind.PYTHON_SCALAR
-                else f"list(np.asarray({rows}))"
-            )
+            return self._list(item)
         if id(item) in self._world.copies:
             return self._world.copies[id(item)][2]
         if isinstance(item, Outside):
@@ -132,10 +154,32 @@ class Outputs:
             )
         return f"({text})"
 
+    def _list(self, item: Collected) -> str:
+        rows = f"np.asarray({self._output(item.stacked.read())})"
+        shared = [] if self._on_device else self._visible(item.borrowed)
+        if len(item.types) <= 1 and not shared:
+            return f"{rows}.tolist()" if item.kind is Kind.PYTHON_SCALAR else f"list({rows})"
+        tags = f"np.asarray({self._output(item.tags.read())})"
+        if not shared:
+            return f"{self._world.hold(as_numbers)}({rows}, {tags})"
+        self._remember(shared)
+        self.assumes = True
+        return f"memory.items({rows}, {tags})"
+
+    def _visible(self, storages: set[Storage]) -> list[Storage]:
+        """Those that the caller has, or gets."""
+        return [storage for storage in (*self._inputs, *self._views) if storage in storages]
+
+    def _remember(self, storages: list[Storage]) -> None:
+        for storage in storages:
+            if storage not in self._memory and not storage.derivation:
+                self._memory[storage] = f"({self._number(storage.identity)}, {self._whole(storage)}), "
+
     def _array(self, array: Array) -> str:
-        if variants_of(array) and not self._on_device:
-            options = ", ".join(map(self._array, variants_of(array)))
-            return f"({options})[{self._array(primitives.as_array(array.storage.choice))}]"
+        if (variants := variants_of(array)) and not (
+            self._on_device and all(variant.element_type is array.element_type for variant in variants)
+        ):
+            return f"({', '.join(map(self._array, variants))})[{self._number(array.storage.choice)}]"
         if array.kind is not Kind.ARRAY:
             if isinstance(known := array.known, Const):
                 return self._world.hold(array.python_type(known.value))
@@ -143,27 +187,66 @@ class Outputs:
             if array.kind is Kind.PYTHON_SCALAR:
                 return f"{self._world.hold(_python_scalar)}({text})"
             return text if self._on_device else f"{text}[()]"
+        storage = array.storage
+        if storage.derivation and not self._on_device and self._is_shared(array):
+            return self._derived(array, storage.derivation)
+        text = self._elements(array)
+        if not isinstance(storage.identity, Array) or not (twins := self._visible(storage.twins)):
+            return text
+        placing, place = places.placing_of(array), []
+        if placing and not self._on_device:
+            chosen = [twin for twin in twins if isinstance(twin.identity, Array)]
+            is_misread = any(twin.layout is Layout.UNKNOWN for twin in [*chosen, *[storage] * bool(chosen)])
+            if placing is places.Placing.LOST or is_misread:
+                raise UnsupportedError(_UNTRACEABLE_VIEW)
+            place = places.place_of(array)
+            self.assumes |= bool(chosen) or self._views[storage] > 1
+        self._remember([*twins, storage] if array.index_map is None or self._views[storage] > 1 else twins)
+        numbers = ", ".join(map(self._number, [places.identity_of(array), *place]))
+        return f"memory.find({text}, {numbers})"
+
+    def _is_shared(self, array: Array) -> bool:
+        """Whether the caller can reach the memory of `array`, which has a derivation, in another way too."""
+        own = {source.storage for source in (array, *_sources_of(array))}
+        if self._visible(possible_storages(array) - own):
+            return True
+        is_returned = any(id(source) in self._returned for source in _sources_of(array))
+        return is_returned or any(storage.is_input or self._views[storage] > 1 for storage in own)
+
+    def _derived(self, array: Array, derivation: Derivation) -> str:
+        source, storage = derivation.source, array.storage
+        self._views[source.storage] += 1  # so that it is a view, and not a copy
+        is_exact = array.index_map is derivation.view
+        shape = self._integers(array.extents if is_exact else storage.value.shape)
+        text = f"{self._world.hold(derivation.function)}({self._array(source)}, {shape})"
+        if is_exact:
+            return text
+        layout = array.index_map and array.index_map.layout(storage.strides)
+        if derivation.view or storage.layout or not layout:
+            raise UnsupportedError(_UNTRACEABLE_VIEW)
+        return self._view(text, array.extents, *layout)
+
+    def _integers(self, sizes: Sequence[Index]) -> str:
+        return f"({''.join(self._integer(size) + ', ' for size in sizes)})"
+
+    def _view(self, whole: str, shape: graph.Shape, offset: Index, strides: Sequence[Index]) -> str:
+        place = f"{self._integer(offset)}, {self._integers(shape)}, {self._integers(strides)}"
+        return f"{self._world.hold(view_of)}({whole}, {place})"
+
+    def _elements(self, array: Array) -> str:
         storage, view = array.storage, array.index_map
         if view is None:
             return self._whole(storage)
-        layout = view.layout(storage.strides)
-        if self._on_device or layout is None or not (storage.is_input or self._views[storage] > 1):
+        is_shared = storage.is_input or self._views[storage] > 1 or self._visible(storage.twins)
+        if self._on_device or not is_shared:
             return self._output(array.read())
-        shape, strides = (
-            "".join(self._integer(size) + ", " for size in sizes) for sizes in (view.shape, layout[1])
-        )
-        whole, offset = self._whole(storage), self._integer(layout[0])
-        return f"{self._world.hold(view_of)}({whole}, {offset}, ({shape}), ({strides}))"
+        if layout := view.layout(storage.strides):
+            return self._view(self._whole(storage), view.shape, *layout)
+        raise UnsupportedError(_UNTRACEABLE_VIEW)
 
     def _whole(self, storage: Storage) -> str:
         if storage in self._inputs:
             return self._inputs[storage]
         if storage not in self._wholes:
-            text = self._output(Array(storage).read())
-            if isinstance(storage.identity, Array) and any(twin.is_input for twin in storage.twins):
-                # A branch or loop may have passed an argument straight through.
-                number = self._array(primitives.as_array(storage.identity))
-                inputs = ", ".join(self._inputs.values())
-                text = f"({text}, {inputs})[{self._world.hold(_python_scalar)}({number})]"
-            self._wholes[storage] = text
+            self._wholes[storage] = self._output(Array(storage).read())
         return self._wholes[storage]

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from jitcore.errors import UnsupportedError
 from jitcore.tracing.array import Array
-from jitcore.tracing.merging import tuple_like
+from jitcore.tracing.merging import tuple_like, variants_of
 
 _CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
@@ -38,10 +38,10 @@ class Text:
 
     python_type = str
 
-    def __init__(self, function: Callable[..., str], arguments: Any, keywords: Any) -> None:
+    def __init__(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> None:
         self.function = function
         self.operands = map_members(
-            lambda x: x.copied() if isinstance(x, Array) else x, (arguments, keywords)
+            lambda x: x.copied() if isinstance(x, Array) else x, with_true_types((arguments, keywords))
         )
 
     def __add__(self, other: Any) -> Text:
@@ -54,6 +54,13 @@ class Text:
         raise UnsupportedError("text that formats a run-time value can only be printed or raised")
 
     __bool__ = __eq__ = __format__ = __hash__ = __repr__ = __getattr__ = _refuse
+
+
+def with_true_types(item: Any) -> Any:
+    """`item`, where a number whose type depends on the path taken is picked from its variants at run time."""
+    return map_members(
+        lambda x: Text(operator.getitem, (variants_of(x), x.storage.choice), {}) if variants_of(x) else x, item
+    )
 
 
 def formatted(function: Callable[..., str], /, *arguments: Any, **keywords: Any) -> str | Text:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from jitcore.errors import UnsupportedError
 from jitcore.frontend.jumps import ACTIVE, RESULT
 from jitcore.frontend.mutation import frozen
-from jitcore.frontend.objects import Outside, fields_of, is_local_instance, unwrapped, with_fields
+from jitcore.frontend.objects import Outside, fields_of, is_local_instance, unwrapped, with_fields, world
 from jitcore.frontend.text import members_of
 from jitcore.tracing.array import Array
 from jitcore.tracing.merging import UNBOUND, is_constant, tuple_like
@@ -23,6 +23,8 @@ _MAX_PACKED = 64
 
 
 class _Packed(tuple[Any, ...]):
+    """A container's members, and then its origin."""
+
     kind: ClassVar[type]
     keys: ClassVar[tuple[Any, ...]]
 
@@ -56,7 +58,8 @@ class Packer:
                 packed = tuple_like(item, [self.pack(member) for member in item])
             elif (contents := _contents_of(item)) is not None:
                 kind: Any = type(unwrapped(item))
-                packed = _packed_type(kind, tuple(contents))(map(self.pack, contents.values()))
+                members = [*map(self.pack, contents.values()), world().origin_of(item)]
+                packed = _packed_type(kind, tuple(contents))(members)
             else:
                 return item
             self._packed[id(item)], self._originals[id(packed)] = (item, packed), item
@@ -70,10 +73,12 @@ class Packer:
         members = [self.unpack(member) for member in item]
         if not isinstance(item, _Packed):
             return tuple_like(item, members)
-        if item.kind is list:
-            return frozen(members)
-        fields = dict(zip(item.keys, members, strict=True))
-        return frozen(fields if item.kind is dict else Outside(with_fields(item.kind, fields), None))
+        origin, fields = members.pop(), dict(zip(item.keys, members, strict=True))
+        container: Any = members if item.kind is list else fields
+        if item.kind not in (list, dict):
+            container = Outside(with_fields(item.kind, fields), None)
+        world().origins[id(container)] = container, origin
+        return frozen(container)
 
     def finish(self, state: State) -> State:
         """The state once paths have met."""

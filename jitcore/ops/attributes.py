@@ -13,6 +13,7 @@ from jitcore.ops.conversion import require_cpu
 from jitcore.ops.library import implements, is_traced
 from jitcore.ops.shapes import normalize_axes
 from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.builder import Layout
 from jitcore.tracing.primitives import as_array
 
 # Every element of a list is a node of the graph.
@@ -42,6 +43,7 @@ def nbytes(array: Array) -> Any:
 
 @implements(np.ndarray.strides)
 def strides(array: Array) -> tuple[Any, ...]:
+    array.require_layout(Layout.KNOWN, "`strides`")
     return tuple(Array.of_index(step * array.element_type.size) for step in array.steps)
 
 

@@ -13,7 +13,7 @@ from jitcore.ops.library import implements
 from jitcore.ops.ufunc import store_result
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
-from jitcore.tracing.builder import Storage
+from jitcore.tracing.builder import Derivation, Storage
 
 
 def _extract(array: Array, number: int) -> Array:
@@ -27,7 +27,8 @@ class _Part(Storage):
         placeholder = primitives.empty(whole.extents, whole.element_type.parts[0], whole.order)
         super().__init__(placeholder.read(), tuple(2 * step for step in whole.steps))
         self._whole, self._number = whole, number
-        self.twins = whole.storage.twins
+        self.twins, self.layout = whole.storage.twins, whole.layout
+        self.derivation = Derivation(lambda real, _: (real.real, real.imag)[number], whole)
 
     def read(self) -> graph.Value:
         super().read()

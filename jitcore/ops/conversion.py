@@ -27,6 +27,8 @@ from jitcore.ops.shapes import insert_axes, is_sequence, reshape, with_rank
 from jitcore.ops.ufunc import as_type, result_type, store_result, weak_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.builder import Layout
+from jitcore.tracing.places import layout_of
 from jitcore.tracing.primitives import as_array
 
 
@@ -77,7 +79,12 @@ def _converted(source: Array, dtype: DType, letter: str, reusable: Expr) -> Arra
     if reusable is TRUE:
         return source
     result = copy_in_order(_gathered(source, dtype), order_like(source, letter))
-    return result if reusable is FALSE else shared_copy(result, source)
+    if letter in "CF":
+        result.storage.layout = Layout.KNOWN
+    if reusable is FALSE:
+        return result
+    order: Any = letter
+    return shared_copy(result, source, lambda real, _: real.astype(real.dtype, order, copy=False))
 
 
 @implements(np.array)
@@ -173,6 +180,7 @@ def _reinterpreted(source: Array, dtype: DType) -> Array:
     if own.size == dtype.size and own.kind in "iuf" and dtype.kind in "iuf":
         result = primitives.elementwise(lambda x: scalar.bitcast(x, dtype), source)
         return result if source.kind is not Kind.ARRAY else in_order(result, source.order)
+    source.require_layout(Layout.KNOWN, "a view with another item size")
     if source.ndim and source.steps[-1] == 1:
         *outer, length = source.extents
         if own.is_complex and own.parts[0] is dtype:
@@ -191,7 +199,11 @@ def view(source: Array, dtype: Any = None) -> Array:
     if dtype is None or dtype is np.ndarray or dtype_of(dtype) is source.element_type:
         return source.viewed(source.extents, lambda *at: at) if source.kind is Kind.ARRAY else source
     result = _reinterpreted(source, dtype_of(dtype))
-    return shared_copy(result, source) if source.kind is Kind.ARRAY else result
+    if source.kind is not Kind.ARRAY:
+        return result
+    result.storage.layout, result.writeable = layout_of(source), source.writeable
+    result.storage.writeable = source.storage.writeable
+    return shared_copy(result, source, lambda real, _: real.view(dtype))
 
 
 @implements(np.copyto)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitcore.errors import error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import dense_strides
-from jitcore.ir.expr import Expr
+from jitcore.ir.dtypes import BOOL
+from jitcore.ir.expr import Expr, Var
 from jitcore.tracing.array import Array, Kind, copy_value
+from jitcore.tracing.builder import Derivation, Layout
 from jitcore.tracing.merging import link_twins
 
 # The axes from outermost to innermost, or None for row-major.
@@ -33,7 +35,9 @@ def order_letter(order: Any, default: str, allowed: str = "CFAK") -> str:
 
 
 def is_dense(array: Array, order: Order = None) -> Expr:
-    """The condition for NumPy's contiguity flag."""
+    """The condition for NumPy's contiguity flag. It is only for proofs, since nothing may bind it."""
+    if array.layout:
+        return Var("is_dense", BOOL)
     axes = zip(array.extents, array.steps, dense_strides(array.extents, order), strict=True)
     gapless = scalar.all_of(scalar.equal(n, 1) | scalar.equal(step, dense) for n, step, dense in axes)
     return gapless | scalar.equal(index.product(array.extents), 0)
@@ -85,11 +89,17 @@ def copy_in_order(array: Array, order: Order) -> Array:
 
 
 def row_major_copy(array: Array) -> Array:
-    return copy_in_order(array, None)
+    copy = copy_in_order(array, None)
+    copy.storage.layout = Layout.KNOWN
+    return copy
 
 
-def shared_copy(copy: Array, original: Array) -> Array:
-    """`copy`, where NumPy may give a view of `original`. Code that could tell by writing is not compiled."""
+def shared_copy(copy: Array, original: Array, function: Callable[[Any, tuple[int, ...]], Any]) -> Array:
+    """`copy`, where NumPy may give a view of `original`. Code that could tell by writing is not compiled.
+
+    A caller gets NumPy's own `function(original, copy.shape)`.
+    """
+    copy.storage.derivation = Derivation(function, original, copy.index_map)
     link_twins([copy], [[original]])
     return copy
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
+from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType
 from jitcore.ir.expr import Affine, Const, Expr, as_expr
 from jitcore.ir.scalar import equal, is_finite, not_equal
 from jitcore.ops import arithmetic, bits, comparisons, complex_math
 from jitcore.ops.ufunc import Ufunc, as_type
-from jitcore.tracing import primitives
+from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array, Kind
 
 Function = Callable[..., Any]
@@ -90,6 +90,8 @@ def evaluate(function: Function, operands: Sequence[Any]) -> Any:
         return _complex_power(*values) if dtype.is_complex else _float_power(*values)
     if function in (operator.truediv, operator.floordiv, operator.mod):
         require(lambda y: scalar.cast(y, BOOL), values[1:], ZeroDivisionError, "division by zero")
+    if set(types) <= {bool, int}:
+        return _ratio(*(as_expr(primitives.as_index(item)) for item in operands))
     result = compute(_INEXACT[function].element, *values)
     if function is operator.abs and dtype.is_complex:
         refuse_overflow(result, values, "absolute value too large")
@@ -155,6 +157,38 @@ def _divide(function: Function, x: Expr, y: Expr) -> Any:
     if function is operator.mod and index.proves(y >= 0) and isinstance(result, Array):
         return Array.of_index(primitives.symbol(result, 0, index.plain(y - 1)))
     return result
+
+
+def _ratio(x: Expr, y: Expr) -> Any:
+    """`x / y`, which Python rounds once even if no floats equal the operands."""
+
+    def rounded_twice() -> Any:
+        return _opaque(arithmetic.divide.element(scalar.cast(x, FLOAT64), scalar.cast(y, FLOAT64)))
+
+    if all(max(map(abs, index.interval(item))) <= 2**53 for item in (x, y)):
+        return rounded_twice()
+    left, right = _held(x), _held(y)
+    is_large = ~scalar.all_of((item >= -(2**53)) & (item <= 2**53) for item in (left, right))
+
+    is_large = _opaque(is_large & not_equal(left, 0))
+    return control.branch(is_large, lambda: [_long_division(left, right)], lambda: [rounded_twice()])[0]
+
+
+def _long_division(x: Expr, y: Expr) -> Any:
+    """Finds 56 bits of the quotient or more, and sets the last if anything remains, for one rounding."""
+    above, below = (primitives.from_expr(scalar.cast(abs(item), UINT64)) for item in (x, y))
+
+    def next_bit(state: list[Any]) -> list[Any]:
+        _, quotient, rest, scale = state
+        fits = 2 * rest >= below
+        quotient = 2 * quotient + fits
+        return [primitives.truth(quotient < 2**55), quotient, 2 * rest - below * fits, scale / 2]
+
+    quotient, rest = divmod(above, below)
+    scale = primitives.from_expr(scalar.select((x < 0) ^ (y < 0), scalar.constant(FLOAT64, -1), 1.0))
+    state = control.while_loop(next_bit, [primitives.truth(quotient < 2**55), quotient, rest, scale])
+    _, quotient, rest, scale = state
+    return to_inexact((quotient | (rest != 0)) * scale, FLOAT64)
 
 
 def _shift(function: Function, x: Expr, count: Expr) -> Any:

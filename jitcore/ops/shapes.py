@@ -16,6 +16,7 @@ from jitcore.ops.layout import is_dense, is_row_major, order_letter, order_like,
 from jitcore.ops.library import implements
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
+from jitcore.tracing.builder import Layout
 from jitcore.tracing.primitives import as_array
 
 # Arguments
@@ -136,19 +137,22 @@ def regrouped(array: Array, extents: Sequence[Index]) -> Array:
 def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
     array = as_array(a)
     extents = _completed(as_extents(shape), index.product(array.extents))
-    if order_like(array, order_letter(order, "C", "CFA")) or (
-        order_letter(order, "C") == "F" and extents[1:]
-    ):
+    letter = order_letter(order, "C", "CFA")
+    if _reading_order(array, letter) or (letter == "F" and extents[1:]):
         return transpose(reshape(transpose(array), extents[::-1], copy=copy))
     if not copy:
         result = regrouped(array, extents)
         # NumPy returns a view exactly when strides can describe it.
-        if is_row_major(array) or result.index_map is None or result.index_map.layout(result.storage.strides):
+        old, new = ([n for n in sizes if n != 1] for sizes in (array.extents, extents))
+        is_uncertain = array.layout and len(old) > 1 and old != new
+        if not is_uncertain and (
+            is_row_major(array) or result.index_map is None or result.index_map.layout(result.storage.strides)
+        ):
             return _like(array, result)
-        if variables_of([*array.extents, *array.steps, *extents]):
+        if is_uncertain or variables_of([*array.extents, *array.steps, *extents]):
             if copy is not None:
-                raise UnsupportedError("whether `reshape` has to copy depends on run-time sizes")
-            return regrouped(shared_copy(row_major_copy(array), array), extents)
+                raise UnsupportedError("whether `reshape` has to copy is only known at run time")
+            return shared_copy(regrouped(row_major_copy(array), extents), array, np.reshape)
         if copy is not None:
             raise error_like(ValueError, "Unable to avoid creating a copy while reshaping.")
     return regrouped(row_major_copy(array), extents)
@@ -159,19 +163,25 @@ def reshape_method(array: Array, *shape: Any, order: Any = "C", copy: bool | Non
     return reshape(array, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
+def _reading_order(array: Array, letter: str) -> tuple[int, ...] | None:
+    if letter in "AK" and array.ndim > 1:
+        array.require_layout(Layout.KNOWN_ORDER if letter == "K" else Layout.KNOWN, f"order={letter!r}")
+    return array.order if letter == "K" else order_like(array, letter)
+
+
 def _in_reading_order(array: Array, order: Any) -> Array:
-    letter = order_letter(order, "C")
-    axes = array.order if letter == "K" else order_like(array, letter)
+    axes = _reading_order(array, order_letter(order, "C"))
     return array if axes is None else transpose(array, axes)
 
 
 @implements(np.ravel, np.ndarray.ravel)
 def ravel(a: Any, order: Any = "C") -> Array:
     array = _in_reading_order(as_array(a), order)
-    if not is_row_major(array):
-        copy = row_major_copy(array)
-        array = copy if is_dense(array) is FALSE else shared_copy(copy, array)
-    return regrouped(array, [index.product(array.extents)])
+    extents = [index.product(array.extents)]
+    if is_row_major(array):
+        return regrouped(array, extents)
+    copy = regrouped(row_major_copy(array), extents)
+    return copy if is_dense(array) is FALSE else shared_copy(copy, array, lambda real, _: real.ravel())
 
 
 @implements(np.ndarray.flatten)

@@ -16,7 +16,7 @@ from jitcore.ir import graph, index, scalar
 from jitcore.ir.buffer import dense_strides, memory_order
 from jitcore.ir.dtypes import INT64, DType
 from jitcore.ir.expr import Const, Expr, Index, Var
-from jitcore.tracing.builder import Storage, current, is_tracing
+from jitcore.tracing.builder import Layout, Storage, current, is_tracing
 from jitcore.tracing.view import IndexMap, View, positions_over
 
 
@@ -89,6 +89,15 @@ class Array:
         return dense_strides(self.extents) if layout is None else layout[1]
 
     @property
+    def layout(self) -> Layout:
+        """How far `steps` and `order` can be trusted."""
+        return Layout(min(self.storage.layout, self.ndim))
+
+    def require_layout(self, known: Layout, use: str) -> None:
+        if self.layout > known:
+            raise UnsupportedError(f"{use} depends on a memory layout that a branch or loop decides")
+
+    @property
     def order(self) -> tuple[int, ...] | None:
         """The axes from outermost to innermost in memory, or None for row-major."""
         if self.ndim < 2:
@@ -135,6 +144,10 @@ class Array:
     def contents(self) -> graph.Value:
         """Like `read`, for passing on a variable that may never have been assigned."""
         source, view = self.storage.read(), self.index_map
+        if self.storage.layout is Layout.UNKNOWN:
+            current().unordered.add(source)
+        else:
+            current().unordered.discard(source)
         if view is None:
             return source
         output = graph.Value(source.dtype, view.shape, self.order, source.name)
@@ -156,6 +169,8 @@ class Array:
             raise error_like(
                 TypeError, f"'{self.python_type.__name__}' object does not support item assignment"
             )
+        if self.writeable and self.storage.writeable is None:
+            raise UnsupportedError("an array is written that is read-only on some paths")
         if not (self.writeable and self.storage.writeable):
             raise error_like(ValueError, "assignment destination is read-only")
         layout = zip(self.steps, self.extents, strict=True)

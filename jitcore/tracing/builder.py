@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import enum
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -15,6 +17,7 @@ from jitcore.ir.expr import Index, Var
 
 if TYPE_CHECKING:
     from jitcore.tracing.array import Array
+    from jitcore.tracing.view import View
 
 NodeType = TypeVar("NodeType", bound=graph.Node)
 
@@ -45,6 +48,23 @@ class Scope:
             storage.value, self.written[storage] = value, storage.value
 
 
+class Layout(enum.IntEnum):
+    """How much of NumPy's strides tracing knows. Where paths meet, the greatest holds."""
+
+    KNOWN = 0
+    KNOWN_ORDER = 1  # there may be gaps between elements
+    UNKNOWN = 2
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """`view` of a storage holds a copy, where NumPy has `function(source, shape)`, which may be a view."""
+
+    function: Callable[[Any, tuple[int, ...]], Any]
+    source: Array
+    view: View | None = None
+
+
 class Storage:
     """The memory behind an array and its views. `value` is what it holds at this point of the trace.
 
@@ -55,12 +75,17 @@ class Storage:
     def __init__(self, value: graph.Value, strides: tuple[Index, ...] | None = None) -> None:
         self.value = value
         self.strides = dense_strides(value.shape, value.order) if strides is None else strides
-        self.scope = current().scope
-        self.writeable = True
+        builder = current()
+        self.scope = builder.scope
+        self.layout = Layout.UNKNOWN if value in builder.unordered else Layout.KNOWN
+        self.writeable: bool | None = True  # None if that depends on the path taken
         self.is_input = False
         self.twins: set[Storage] = set()
-        # At run time, one more than the position of the input that this is, or zero.
-        self.identity: Array | int = 0
+        # Which memory this is at run time, and where in it: see `places`.
+        self.identity: Array | int = next(builder.identities)
+        self.place: tuple[Array, ...] = ()
+        self.is_lost = False
+        self.derivation: Derivation | None = None
         # False at run time if the variable that held it was never assigned.
         self.assigned: Array | bool = True
         # A number whose type depends on the path taken is, at run time, `variants[choice]`.
@@ -100,6 +125,8 @@ class Builder:
         self.scopes = [Scope()]
         self.prologue: list[graph.Node] = []
         self.node_count = 0
+        self.identities = itertools.count(1)
+        self.unordered: set[graph.Value] = set()  # whose order in NumPy's memory depends on the path taken
         self.journal: list[tuple[Storage, graph.Value, Scope]] = []  # what each write replaced, and where
         self.open_handlers = 0  # `try` blocks around this point, which run-time errors would not reach
 
@@ -164,6 +191,8 @@ class Builder:
         node = kind(inputs=list(inputs), outputs=list(outputs), position=user_position(), **fields)
         for value in outputs:
             value.producer = value.producer or node
+        if self.unordered and not self.unordered.isdisjoint(inputs):
+            self.unordered.update(value for value in outputs if len(value.shape) > 1)
         self.scope.nodes.append(node)
         self.node_count += 1
         return node

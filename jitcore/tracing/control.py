@@ -18,7 +18,7 @@ from jitcore.errors import (
 from jitcore.ir import graph, index, scalar
 from jitcore.ir.expr import Expr, Index, Var
 from jitcore.ir.index import Axis
-from jitcore.tracing import primitives
+from jitcore.tracing import places, primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import AMBIGUOUS_WRITE, Scope, current
 from jitcore.tracing.merging import (
@@ -131,6 +131,7 @@ class _Loop:
 
     def _trace_once(self) -> State | None:
         builder, scope = current(), Scope()
+        first_identity = next(builder.identities)
         forms = [form for item in self.forms for form in leaves_of(item) if form is not UNBOUND]
         blanks = [form.new_values() for form in forms]
         with builder.inside(scope):
@@ -150,9 +151,12 @@ class _Loop:
 
         finals = self._carried_leaves(ends)
         with builder.inside(scope):
-            results = [
-                value for form, item in zip(forms, finals, strict=True) for value in form.flatten(item)
-            ]
+            flattened = [form.flatten(item) for form, item in zip(forms, finals, strict=True)]
+            arrays = [values for form, values in zip(forms, flattened, strict=True) if form.kind is Kind.ARRAY]
+            identities = places.renumbered([Array.holding(values[2]) for values in arrays], first_identity)
+            for values, identity in zip(arrays, identities, strict=True):
+                values[2] = identity.read()
+            results = [value for values in flattened for value in values]
             self._require_distinct(carried, [values[0] for values, _ in blanks], finals, scope)
         initial = [value for form, item in zip(forms, starts, strict=True) for value in form.flatten(item)]
         written = list(scope.written)
@@ -177,7 +181,9 @@ class _Loop:
     ) -> State:
         if self.runs:
             forms = [
-                replace(form, optional=Form.of(item).optional) if item is not UNBOUND else form
+                form
+                if item is UNBOUND
+                else replace(form, optional=(last := Form.of(item)).optional, writeable=last.writeable)
                 for form, item in zip(forms, finals, strict=True)
             ]
         supply, after = iter(outputs), []

@@ -14,16 +14,17 @@ from jitcore.errors import UnsupportedError
 from jitcore.ir import graph, scalar
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INDEX, INT64, DType, dtype_of
 from jitcore.ir.expr import Const, Expr, Index, Var
-from jitcore.tracing import primitives
+from jitcore.tracing import places, primitives
 from jitcore.tracing.array import Array, Kind, copy_value, same_view
-from jitcore.tracing.builder import AMBIGUOUS_WRITE, Storage, current
+from jitcore.tracing.builder import AMBIGUOUS_WRITE, Layout, Storage, current
+from jitcore.tracing.places import Placing
 
 # The value of a variable that has not been assigned on some path.
 UNBOUND: Final = type("Unbound", (), {"__repr__": lambda self: "<unbound>"})()
 
 NumberType = tuple[DType, Kind]
 # NumPy computes in these as Python does in its own number types.
-_WIDE = (BOOL, INT64, FLOAT64, COMPLEX128)
+WIDE = (BOOL, INT64, FLOAT64, COMPLEX128)
 
 # Merged storage that may stand for only a part of one of its twins.
 _parts: weakref.WeakSet[Storage] = weakref.WeakSet()
@@ -46,7 +47,7 @@ def variants_of(item: object) -> tuple[Array, ...]:
 
 def has_narrow_variant(item: object) -> bool:
     """Whether computing in the common type of a number's variants could round or wrap differently."""
-    return any(variant.element_type not in _WIDE for variant in variants_of(item))
+    return any(variant.element_type not in WIDE for variant in variants_of(item))
 
 
 def is_constant(item: object) -> bool:
@@ -96,6 +97,7 @@ class Form:
     """The type of a variable that flows out of a branch or round a loop. An extent of None varies.
 
     Such a variable is three values of the graph: its contents, whether it was assigned, and its identity.
+    The place of a view follows them.
     A number that has one of several `types` is held in their common type. Its identity is the position of
     its true type, and one more value follows for each type. All but the contents are dropped again unless
     something reads them.
@@ -106,8 +108,10 @@ class Form:
     extents: tuple[Index | None, ...] = ()
     order: tuple[int, ...] | None = None
     optional: bool = False
-    writeable: bool = True
+    writeable: bool | None = True
     types: tuple[NumberType, ...] = ()
+    layout: Layout = Layout.KNOWN
+    placing: Placing = Placing.WHOLE
 
     @staticmethod
     def of(item: Any) -> Form:
@@ -115,7 +119,10 @@ class Form:
             optional = item.storage.assigned is not True
             writeable = item.writeable and item.storage.writeable
             types = tuple((variant.element_type, variant.kind) for variant in variants_of(item))
-            return Form(item.element_type, item.kind, item.extents, item.order, optional, writeable, types)
+            form = Form(item.element_type, item.kind, item.extents, item.order, optional, writeable, types)
+            if item.kind is not Kind.ARRAY:
+                return form
+            return replace(form, layout=places.layout_of(item), placing=places.placing_of(item))
         if not is_number(item):
             raise MismatchError(f"a variable holds a different {type(item).__name__} on different paths")
         return Form(
@@ -151,11 +158,17 @@ class Form:
             extents,
             self.order,
             self.optional or other.optional,
-            self.writeable or other.writeable,
+            self.writeable if self.writeable == other.writeable else None,
             tuple(sorted(types, key=lambda pair: (pair[0].numpy.num, pair[1].value)))
             if len(types) > 1
             else (),
+            max(self.layout, other.layout) if self.order == other.order else Layout.UNKNOWN,
+            max(self.placing, other.placing, Placing(self.order != other.order)),
         )
+
+    @property
+    def _place_length(self) -> int:
+        return 1 + len(self.extents) if self.placing is Placing.STRIDED else 0
 
     def holding(self, item: Any) -> Form:
         """Widened if `item` is a Python int that may not fit, like -1 among unsigned values."""
@@ -190,25 +203,27 @@ class Form:
             graph.Value(BOOL, ()),
             graph.Value(INT64, ()),
             *(graph.Value(dtype, ()) for dtype, _ in self.types if dtype is not self.dtype),
+            *(graph.Value(INT64, ()) for _ in range(self._place_length)),
         ]
         return values, sizes
 
     def flatten(self, item: Any) -> list[graph.Value]:
         """The values for `item`. The first is new, so it may be consumed."""
-        flags: list[Any] = [item is not UNBOUND, 0]
+        flags: list[Any] = [item is not UNBOUND, 0, *[0] * self._place_length]
         if item is UNBOUND:
             shape = [0 if extent is None else extent for extent in self.extents]
             contents = primitives.iota(shape, lambda *_: scalar.constant(self.dtype, 0)).read()
         else:
             array = primitives.as_array(item)
-            flags = [array.storage.assigned, array.storage.identity if array.index_map is None else 0]
+            flags = [array.storage.assigned, places.identity_of(array) if self.kind is Kind.ARRAY else 0]
+            flags += places.place_of(array) if self._place_length else []
             if array.kind is Kind.PYTHON_SCALAR and array.element_type is INT64 and self.dtype.is_integer:
                 self._check_range(Array.holding(array.contents()))
             contents = copy_value(array.contents(), self.order)
             contents = primitives.converted(Array.holding(contents), self.dtype).read()
         if self.types:
             flags[1:] = self._flatten_variants(item)
-        return [contents, *(primitives.as_array(flag).read() for flag in flags)]
+        return [contents, *places.as_values(flags)]
 
     def _flatten_variants(self, item: Any) -> list[Any]:
         array = primitives.as_array(0 if item is UNBOUND else item)
@@ -247,6 +262,8 @@ class Form:
             array.storage.assigned = Array.holding(values[1])
         if self.kind is Kind.ARRAY:
             array.storage.identity = Array.holding(values[2])
+            array.storage.place = tuple(map(Array.holding, values[3:])) if self._place_length else ()
+            array.storage.layout, array.storage.is_lost = self.layout, self.placing is Placing.LOST
         if self.types:
             others = iter(values[3:])
             array.storage.choice = Array.holding(values[2])
@@ -276,7 +293,10 @@ def select_number(condition: Array, left: Any, right: Any) -> Array:
 def possible_storages(item: Any) -> set[Storage]:
     """Every storage that `item` may share memory with at run time."""
     is_array = isinstance(item, Array) and item.kind is Kind.ARRAY
-    return {item.storage, *item.storage.twins} if is_array else set()
+    if not is_array:
+        return set()
+    derivation = item.storage.derivation
+    return {item.storage, *item.storage.twins, *possible_storages(derivation and derivation.source)}
 
 
 def may_alias(left: Any, right: Any) -> bool:

@@ -40,6 +40,11 @@ class View:
             i is position or (i, extent) == (0, 1) for i, position, extent in pairs
         )
 
+    def is_affine(self) -> bool:
+        """Whether strides describe the view, whatever those of the storage are."""
+        axes = range(len(self.indices))
+        return all(self.layout([int(axis == other) for other in axes]) for axis in axes)
+
     def layout(self, strides: Sequence[Index]) -> tuple[Index, tuple[Index, ...]] | None:
         """The offset and strides over storage with `strides`, if NumPy could describe the view that way."""
         rest = index.dot(self.indices, strides)
