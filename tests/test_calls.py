@@ -151,6 +151,22 @@ def test_numba_functions_keep_their_own_types(dtype):
     check(lambda x, out: (accumulate(x, out), gap(x, x[::-1]) + 1), x, np.zeros_like(x))
 
 
+def test_numba_functions_give_their_own_answers():
+    offset = 1
+
+    @numba.njit
+    def mix(x, seed):
+        for value in x:
+            seed = seed * 6364136223846793005 + offset + int(value)
+        return seed, max(0, x[0]), 1 / x[1]
+
+    mix(noise(3), 1)
+    offset = 2
+    jitted = check(lambda x, seed: mix(x, seed), -np.ones(3), 1)
+    with pytest.raises(ZeroDivisionError):
+        jitted(np.zeros(3), 1)
+
+
 def test_changing_sizes_and_numbers_stop_compiling():
     def spectrum(x, gain, shift):
         return abs(np.fft.rfft(x)) * gain + shift

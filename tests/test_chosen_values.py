@@ -71,7 +71,7 @@ def best_and_last(a, c):
     best = a
     for _ in range(3):
         a = a + c
-        if a.sum() > best.sum() or c < 0 and a.sum() > best.sum() - 13 > -30:
+        if a.sum() > best.sum() or (c < 0 and a.sum() > best.sum() - 13 > -30):
             best = a
     return best, a
 
@@ -99,8 +99,18 @@ def trajectory(a, c):
 
 @pytest.mark.parametrize(
     "function",
-    [row_or_column, best_row, part_of_choice, part_of_result, early_views, best_and_last]
-    + [reinterpreted, parts, flattened, trajectory],
+    [
+        row_or_column,
+        best_row,
+        part_of_choice,
+        part_of_result,
+        early_views,
+        best_and_last,
+        reinterpreted,
+        parts,
+        flattened,
+        trajectory,
+    ],
 )
 def test_results_share_memory_as_in_numpy(function):
     agrees(function, *SIGNS)
@@ -141,8 +151,14 @@ def appended_views(a, c):
 
 @pytest.mark.parametrize(
     "function",
-    [write_through_ravel, write_through_derived, write_through_gaps, memory_order]
-    + [overlapping_parts, appended_views],
+    [
+        write_through_ravel,
+        write_through_derived,
+        write_through_gaps,
+        memory_order,
+        overlapping_parts,
+        appended_views,
+    ],
 )
 def test_what_depends_on_a_chosen_layout_falls_back(function):
     assert len(agrees(function, *SIGNS, strict=False)) == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,8 +28,18 @@ class _Slot:
         self.fetch = fetch
 
 
-def _filled(template: Any, values: Sequence[Any]) -> Any:
-    return map_members(lambda item: item.fetch(values) if isinstance(item, _Slot) else item, template)
+def _filler(template: Any) -> Callable[[Sequence[Any]], Any]:
+    """From a callback's arrays to `template` with its slots filled. The template is only searched now."""
+    if isinstance(template, _Slot):
+        return template.fetch
+    if not any(isinstance(member, _Slot) for member in members_of(template)):
+        return lambda _: template
+    if isinstance(template, dict):
+        named = [(key, _filler(member)) for key, member in template.items()]
+        return lambda values: {key: fill(values) for key, fill in named}
+    fillers = [_filler(member) for member in template]
+    kind = getattr(type(template), "_make", type(template))
+    return lambda values: kind([fill(values) for fill in fillers])
 
 
 def _template(item: Any, arrays: list[Array]) -> Any:
@@ -40,10 +51,12 @@ def _template(item: Any, arrays: list[Array]) -> Any:
                 return member.python_type(known.value)
             number, kind = len(arrays), member.kind
             arrays.append(member)
+            if kind is Kind.ARRAY:
+                return _Slot(operator.itemgetter(number))
             return _Slot(lambda values: predictions.as_kind(values[number], kind))
         if isinstance(member, Text):
-            function, operands = member.function, _template(member.operands, arrays)
-            return _Slot(lambda values: _apply(function, *_filled(operands, values)))
+            function, operands = member.function, _filler(_template(member.operands, arrays))
+            return _Slot(lambda values: _apply(function, *operands(values)))
         if is_number(member) or is_constant(member) or is_stable(unwrapped(member)) or type(member) is range:
             return unwrapped(member)
         raise UnsupportedError(f"a {type(unwrapped(member)).__name__} is passed to code that is not compiled")
@@ -80,13 +93,19 @@ def emit_call(
     `fill(values)` is the operands with `values` in place of the traced `arrays`.
     """
     arrays: list[Array] = []
-    template = _template((tuple(operands[0]), dict(operands[1])), arrays)
-    predicted = predict(lambda values: _filled(template, values), arrays)
+    positional, named = (_filler(_template(part, arrays)) for part in (list(operands[0]), dict(operands[1])))
+
+    def fill(values: Sequence[Any]) -> Any:
+        return tuple(positional(values)), named(values)
+
+    predicted, callee = predict(fill, arrays), _filler(function)
     expected = [item for item in members_of(predicted) if item is not None]
     layouts, position = [(item.dtype.numpy, item.fixed_shape) for item in expected], user_position()
 
     def run(*values: Any) -> list[Any]:
-        returned = _apply(_filled(function, values), *_filled(template, values))
+        returned = callee(values)(*positional(values), **named(values))
+        if type(returned) is np.ndarray and [(returned.dtype, returned.shape)] == layouts:
+            return [returned]  # the usual case, which a loop may meet millions of times
         results = [np.asarray(item) for item in members_of(returned) if item is not None]
         for result, (dtype, shape) in zip(results, layouts, strict=True):
             if result.dtype != dtype or shape not in (None, result.shape):
@@ -95,7 +114,7 @@ def emit_call(
         return results
 
     results = [(item.dtype, item.shape) for item in expected]
-    outputs = iter(primitives.callback(run, arrays, results, description, pure, fallback))
+    outputs = iter(primitives.callback(run, arrays, results, description, pure, fallback, (function, fill)))
     return map_members(lambda item: item and Array(next(outputs).storage, None, item.kind), predicted)
 
 
@@ -127,12 +146,14 @@ def call_outside(function: Any, arguments: Sequence[Any], keywords: Mapping[str,
 
 
 def _print(arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
-    file = _lent(keywords.pop("file", None))
+    file = _filler(_lent(keywords.pop("file", None)))
 
     def write(*items: Any, **options: Any) -> None:
-        print(*items, file=_filled(file, ()), **options)
+        print(*items, file=file(()), **options)
 
-    emit_call(write, (with_true_types(arguments), keywords), lambda *_: None, "print", pure=False, fallback=True)
+    emit_call(
+        write, (with_true_types(arguments), keywords), lambda *_: None, "print", pure=False, fallback=True
+    )
 
 
 def _padded_least_squares(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:
@@ -164,7 +185,13 @@ def raising(error: Any) -> Any:
         raise fresh
 
     if is_deferred((error.args, vars(error))):
-        emit_call(fail, with_true_types((error.args, vars(error))), lambda *_: None, f"raise {kind.__name__}", pure=False)
+        emit_call(
+            fail,
+            with_true_types((error.args, vars(error))),
+            lambda *_: None,
+            f"raise {kind.__name__}",
+            pure=False,
+        )
         error.args = ()
         vars(error).clear()
     return error

@@ -26,7 +26,7 @@ from jitcore.tracing.builder import current
 from jitcore.tracing.merging import tuple_like, variants_of
 from jitcore.tracing.operator import Operator
 
-_SELF_TRACING_MODULES = ("jitcore.ops", "jitcore.tracing")
+_SELF_TRACING_MODULES = ("jitcore.ops", "jitcore.tracing", "jitcore.transformations")
 _NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
 # These treat their arguments as any Python code would, so stand-ins for objects do not mislead them.
 _GENERIC_PACKAGES = ("builtins", "collections", "functools", "itertools", "operator")

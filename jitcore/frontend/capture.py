@@ -22,7 +22,6 @@ from jitcore.tracing.builder import Builder, current
 from jitcore.tracing.merging import write_back
 from jitcore.tracing.regions import has_effects
 
-
 # NumPy puts a new object here whenever its error state changes. Asking for the state itself takes 1 us.
 ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 
@@ -151,7 +150,9 @@ class Tracer:
         checks = [node.failure for node in all_nodes(nodes) if isinstance(node, Check)]
         reasons = [failure.message for failure in checks if failure.builtin is AssumptionError]
         reasons += ["results may share memory in a way that only shows at run time"] * assumes
-        is_repeatable = not any(isinstance(n, Callback) and n.fallback and not n.pure for n in all_nodes(nodes))
+        is_repeatable = not any(
+            isinstance(n, Callback) and n.fallback and not n.pure for n in all_nodes(nodes)
+        )
         if reasons and not is_repeatable:
             raise UnsupportedError(f"a call with side effects could not be repeated if {reasons[0]}")
         whole = Graph(name, [item.declaration for item in inputs], nodes, values, writes)

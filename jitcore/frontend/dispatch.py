@@ -50,7 +50,10 @@ def make_dispatcher(
         body.append(f"return MISS if results is NotImplemented else ({capture.result})")
     if repeats:
         body = ["try:", *_indented(body), "except UnsupportedError as error: reason = str(error)"]
-        body += [*(f"{name}[...] = saved_{name}" for name in written), "return repeat(reason, arguments, keywords)"]
+        body += [
+            *(f"{name}[...] = saved_{name}" for name in written),
+            "return repeat(reason, arguments, keywords)",
+        ]
     lines = ["def dispatch(arguments, keywords):", *_indented(lines + body)]
     namespace = {**world.guards.held, "MISS": MISS, "run": run, "np": np, "loan": world.guards.loan}
     namespace |= {"repeat": repeat, "UnsupportedError": UnsupportedError}

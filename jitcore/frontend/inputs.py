@@ -36,6 +36,8 @@ class History:
 
     seen: dict[object, set[object]] = field(default_factory=lambda: collections.defaultdict(set))
     pinned: set[str] = field(default_factory=set)
+    # The sizes that the user asked to leave open, by source and axis. They are never pinned.
+    opened: dict[tuple[str, int], Var] = field(default_factory=dict)
 
     def keeps_changing(self, key: object, value: object) -> bool:
         if len(self.seen[key]) <= _SPECIALIZED_VALUES:
@@ -136,6 +138,8 @@ class Inputs:
         return Array(storage)
 
     def _extent(self, source: str, axis: int, extent: int) -> Index:
+        if (source, axis) in self._history.opened:
+            return self._history.opened[source, axis]
         if (
             not self._history.keeps_changing((source, "extent", axis), extent)
             or source in self._history.pinned

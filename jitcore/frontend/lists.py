@@ -21,7 +21,17 @@ from jitcore.ops.python_scalars import is_python_scalar
 from jitcore.tracing import control, places, primitives, regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Storage, current
-from jitcore.tracing.merging import WIDE, Form, NumberType, has_narrow_variant, is_number, link, possible_storages, select_number, variants_of
+from jitcore.tracing.merging import (
+    WIDE,
+    Form,
+    NumberType,
+    has_narrow_variant,
+    is_number,
+    link,
+    possible_storages,
+    select_number,
+    variants_of,
+)
 
 # Room is set aside for every append that may happen, so a loop's bound has to be within reason.
 _MAX_UNUSED_BYTES = 1 << 31
@@ -135,7 +145,9 @@ class Collected(Indexed):
         self.types |= more.types
         self.borrowed |= more.borrowed
         call = current().library.call
-        return call(np.concatenate, ((rows, more.stacked),), {}), call(np.concatenate, ((tags, more.tags),), {})
+        return call(np.concatenate, ((rows, more.stacked),), {}), call(
+            np.concatenate, ((tags, more.tags),), {}
+        )
 
 
 @dataclass

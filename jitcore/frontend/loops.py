@@ -230,9 +230,13 @@ def _in_batches(step: Callable[[State], State], state: State, body: Any, appends
         more, rest = batch([[] for _ in lists], length, rest)
         return [*rest, tuple(map(Collected.joined, lists, stacks, more))]
 
-    *state, stacks = control.while_loop(longer, [*state, tuple((items.stacked, items.tags) for items in lists)])
+    *state, stacks = control.while_loop(
+        longer, [*state, tuple((items.stacked, items.tags) for items in lists)]
+    )
     pairs = zip(stacks, lists, first, strict=True)
-    _fill(cells, [items.with_columns(*columns).shared_with([*start, *state]) for columns, items, start in pairs])
+    _fill(
+        cells, [items.with_columns(*columns).shared_with([*start, *state]) for columns, items, start in pairs]
+    )
     return state
 
 

@@ -32,6 +32,8 @@ class Memory:
         found = []
         for row, identity in zip(rows, identities[:, 0].tolist(), strict=True):
             if -identity in self._arrays:
-                raise AssumptionError("a loop appends views of an argument or result to a list that is returned")
+                raise AssumptionError(
+                    "a loop appends views of an argument or result to a list that is returned"
+                )
             found.append(self._arrays.get(identity, row))
         return found

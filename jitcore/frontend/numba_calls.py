@@ -1,7 +1,7 @@
 """Calls to the user's own Numba functions.
 
-Numba widens narrow numbers where NumPy does not. On 64-bit data the two agree, so the function's Python
-source is traced and fuses with its caller. Otherwise the compiled program calls Numba's version.
+Such a function does not mean what its source does in Python: its integers widen and wrap, its globals are
+frozen, and its floats raise on division by zero. So the compiled program calls the function itself.
 """
 
 from __future__ import annotations
@@ -20,12 +20,13 @@ from jitcore.frontend.objects import Outside, identity_of, unwrapped, world
 from jitcore.frontend.packages import package_of
 from jitcore.frontend.sequences import traced_range
 from jitcore.frontend.text import map_members, members_of
+from jitcore.ir import graph
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, dtype_of
 from jitcore.ir.expr import variables_of
-from jitcore.tracing import primitives, regions
+from jitcore.tracing import regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Scope, current
-from jitcore.tracing.merging import Form, is_number, possible_storages
+from jitcore.tracing.merging import Form, possible_storages
 
 _WIDE = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64, "c": COMPLEX128}
 
@@ -41,24 +42,20 @@ def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]
         return traced_range(*arguments)
     if isinstance(item, numba.np.ufunc.dufunc.DUFunc):
         function = identity_of(outside)
-        return emit_call(function, (arguments, keywords), predictions.elementwise(function, name), name)
+        return _emit_call(function, (arguments, keywords), predictions.elementwise(function, name), name)
     if not isinstance(item, numba.core.registry.CPUDispatcher):
         raise UnsupportedError(f"{name} cannot be compiled")
     source = world().adopt(item.py_func, f"{outside.__origin__.source}.py_func")
-    numbers = [x for x in members_of((arguments, dict(keywords))) if isinstance(x, Array) or is_number(x)]
-    takes_any_type = item._can_compile
-    if takes_any_type and all(
-        Form.of(x).dtype in (INT64, FLOAT64, COMPLEX128) or x is True or x is False for x in numbers
-    ):
-        return map_members(_as_python_scalar, source(*arguments, **keywords))
     return _call_compiled(identity_of(outside), source, arguments, keywords, name)
 
 
-def _as_python_scalar(item: Any) -> Any:
-    """Numba returns Python's numbers."""
-    if isinstance(item, Array) and item.kind is Kind.NUMPY_SCALAR:
-        return primitives.converted(item, _WIDE[item.element_type.kind]).copied(Kind.PYTHON_SCALAR)
-    return item.item() if isinstance(item, np.generic) else item
+def _emit_call(
+    function: Any, operands: Any, predict: predictions.Predictor, name: str, pure: bool = True
+) -> Any:
+    result = emit_call(function, operands, predict, name, pure)
+    node = next(node for node in reversed(current().scope.nodes) if isinstance(node, graph.Callback))
+    node.backend = "numba"
+    return result
 
 
 def _call_compiled(
@@ -78,8 +75,8 @@ def _call_compiled(
         raise UnsupportedError(f"{name} writes to an array that is not just one of its arguments")
 
     def run(*values: Any, **named: Any) -> Any:
-        # Copies, since Numba compiles anew for read-only arrays, and signatures refuse them.
-        values, named = map_members(lambda x: x.copy() if isinstance(x, np.ndarray) else x, (values, named))
+        values = tuple(x.copy("K") if k in written else x for k, x in enumerate(values))
+        values, named = map_members(_unlocked, (values, named))
         return function(*values, **named), [values[number] for number in written]
 
     def predict(fill: predictions.Fill, arrays: list[Array]) -> Any:
@@ -94,10 +91,22 @@ def _call_compiled(
         results = [predictions.Prediction(x.element_type, x.extents, Kind.ARRAY) for x in changed]
         return _predicted(traced, signature.return_type), results
 
-    result, contents = emit_call(run, (arguments, keywords), predict, name, pure=False)
+    result, contents = _emit_call(run, (arguments, keywords), predict, name, pure=False)
     for number, array in zip(written, contents, strict=True):
         arguments[number].assign(array)
     return result
+
+
+def _unlocked(item: Any) -> Any:
+    """Numba compiles anew for read-only arrays, and signatures refuse them."""
+    if not isinstance(item, np.ndarray) or item.flags.writeable:
+        return item
+    view = item.view()
+    try:
+        view.flags.writeable = True
+    except ValueError:  # its owner is read-only
+        return item.copy("K")
+    return view
 
 
 def _predicted(traced: Any, kind: Any) -> Any:

@@ -15,12 +15,13 @@ from jitcore.frontend.inputs import read_only, view_of
 from jitcore.frontend.lists import Collected, as_numbers
 from jitcore.frontend.memory import Memory
 from jitcore.frontend.objects import Outside, World, fields_of, is_local_instance, unwrapped, with_fields
-from jitcore.ir import graph
+from jitcore.ir import graph, index
 from jitcore.ir.expr import Const, Index
-from jitcore.tracing import places, primitives
+from jitcore.tracing import control, places, primitives
 from jitcore.tracing.array import Array, Kind, copy_value
 from jitcore.tracing.builder import Derivation, Layout, Storage
 from jitcore.tracing.merging import UNBOUND, is_number, possible_storages, variants_of
+from jitcore.tracing.view import View
 
 _UNTRACEABLE_VIEW = "a result may be a view of an argument or of another result; return a copy"
 
@@ -51,6 +52,22 @@ def _sources_of(array: Array) -> list[Array]:
     return [derivation.source, *_sources_of(derivation.source)] if derivation else []
 
 
+def _layout(view: View, strides: Sequence[Index]) -> tuple[Index, Sequence[Index]]:
+    """The offset and strides of a view that NumPy has too, even if the algebra cannot find them."""
+    if layout := view.layout(strides):
+        return layout
+    axes = range(len(view.shape))
+
+    def measured() -> list[Any]:
+        start, *ends = (index.dot(view.at([int(k == axis) for k in axes]), strides) for axis in (-1, *axes))
+        return [Array.of_index(distance) for distance in (start, *(end - start for end in ends))]
+
+    # The map of an empty view may divide by zero.
+    size = Array.of_index(index.product(view.shape))
+    offset, *steps = map(primitives.as_index, control.branch(size, measured, lambda: [0] * (1 + len(axes))))
+    return offset, steps
+
+
 def _python_scalar(array: Any) -> Any:
     return np.asarray(array).item()
 
@@ -66,7 +83,9 @@ class Outputs:
         self.values: list[graph.Value] = []
         self._world, self._on_device = world, on_device
         self._inputs = {item.storage: f"input_{number}" for number, item in enumerate(world.inputs.items)}
-        arrays = [array for array in {id(a): a for a in arrays_in(returned)}.values() if array.kind is Kind.ARRAY]
+        arrays = [
+            array for array in {id(a): a for a in arrays_in(returned)}.values() if array.kind is Kind.ARRAY
+        ]
         arrays += [source for array in arrays for source in _sources_of(array)]
         self._returned = {id(array) for array in arrays_in(returned)}
         self._views = collections.Counter(array.storage for array in {id(a): a for a in arrays}.values())
@@ -90,7 +109,7 @@ class Outputs:
 
     def _number(self, number: Any) -> str:
         array = primitives.as_array(number)
-        return self._array(Array.holding(array.read(), Kind.PYTHON_SCALAR))
+        return self._array(Array.holding(array.contents(), Kind.PYTHON_SCALAR))
 
     def _rebuild(self, item: Any) -> str:
         text, (_, origin) = self._contents(item), self._world.origins.get(id(item), (item, 0))
@@ -221,10 +240,9 @@ class Outputs:
         text = f"{self._world.hold(derivation.function)}({self._array(source)}, {shape})"
         if is_exact:
             return text
-        layout = array.index_map and array.index_map.layout(storage.strides)
-        if derivation.view or storage.layout or not layout:
+        if derivation.view or storage.layout or array.index_map is None:
             raise UnsupportedError(_UNTRACEABLE_VIEW)
-        return self._view(text, array.extents, *layout)
+        return self._view(text, array.extents, *_layout(array.index_map, storage.strides))
 
     def _integers(self, sizes: Sequence[Index]) -> str:
         return f"({''.join(self._integer(size) + ', ' for size in sizes)})"
@@ -240,9 +258,7 @@ class Outputs:
         is_shared = storage.is_input or self._views[storage] > 1 or self._visible(storage.twins)
         if self._on_device or not is_shared:
             return self._output(array.read())
-        if layout := view.layout(storage.strides):
-            return self._view(self._whole(storage), view.shape, *layout)
-        raise UnsupportedError(_UNTRACEABLE_VIEW)
+        return self._view(self._whole(storage), view.shape, *_layout(view, storage.strides))
 
     def _whole(self, storage: Storage) -> str:
         if storage in self._inputs:

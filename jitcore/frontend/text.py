@@ -59,7 +59,8 @@ class Text:
 def with_true_types(item: Any) -> Any:
     """`item`, where a number whose type depends on the path taken is picked from its variants at run time."""
     return map_members(
-        lambda x: Text(operator.getitem, (variants_of(x), x.storage.choice), {}) if variants_of(x) else x, item
+        lambda x: Text(operator.getitem, (variants_of(x), x.storage.choice), {}) if variants_of(x) else x,
+        item,
     )
 
 

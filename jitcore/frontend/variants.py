@@ -58,7 +58,8 @@ def call(plain: Call, function: Any, arguments: Sequence[Any], keywords: Mapping
 
     def is_chosen(positions: Sequence[int]) -> Array:
         return primitives.elementwise(
-            lambda x: ~scalar.all_of(scalar.not_equal(x, position) for position in positions), number.storage.choice
+            lambda x: ~scalar.all_of(scalar.not_equal(x, position) for position in positions),
+            number.storage.choice,
         )
 
     def from_position(position: int) -> list[Any]:
@@ -79,8 +80,10 @@ def call(plain: Call, function: Any, arguments: Sequence[Any], keywords: Mapping
             return from_position(0)[0]
     except MismatchError:
         # Arrays cannot have several types. The widest one is what a loop that has run leaves behind.
-        usual = max(range(len(variants)), key=lambda k: (variants[k].element_type is common.element_type, variants[k].kind is common.kind))
-        text = f"the dtype of an array depends on the path taken, and a number is no {Form.of(variants[usual]).describe()}"
+        ranks = [(v.element_type is common.element_type, v.kind is common.kind) for v in variants]
+        usual = ranks.index(max(ranks))
+        wanted = Form.of(variants[usual]).describe()
+        text = f"the dtype of an array depends on the path taken, and a number is not a {wanted}"
         primitives.check(is_chosen([usual]), AssumptionError, text)
         return given_as(variants[usual])
 

@@ -199,6 +199,7 @@ class Callback(Node):
     # For derivatives: the library function that it calls, and its arguments and keywords given the inputs.
     operator: Any = None
     arguments: Callable[[Sequence[Any]], Any] | None = None
+    backend: str | None = None  # where a graph with this node runs, unless another is asked for
 
 
 @dataclass(eq=False, kw_only=True)

@@ -167,6 +167,11 @@ def _ratio(x: Expr, y: Expr) -> Any:
 
     if all(max(map(abs, index.interval(item))) <= 2**53 for item in (x, y)):
         return rounded_twice()
+    for constant, sign in ((x, 1), (y, -1)):
+        if isinstance(constant, Const) and not _fits(constant) and constant.value % 2 == 0:
+            power = constant.value & -constant.value  # scaling by it is exact
+            odd = as_expr(constant.value // power)
+            return (_ratio(odd, y) if sign > 0 else _ratio(x, odd)) * float(power) ** sign
     left, right = _held(x), _held(y)
     is_large = ~scalar.all_of((item >= -(2**53)) & (item <= 2**53) for item in (left, right))
 

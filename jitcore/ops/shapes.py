@@ -139,7 +139,10 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     extents = _completed(as_extents(shape), index.product(array.extents))
     letter = order_letter(order, "C", "CFA")
     if _reading_order(array, letter) or (letter == "F" and extents[1:]):
-        return transpose(reshape(transpose(array), extents[::-1], copy=copy))
+        result = transpose(reshape(transpose(array), extents[::-1], copy=copy))
+        if result.storage is array.storage or not result.storage.derivation:
+            return result
+        return shared_copy(result, array, lambda real, sizes: real.reshape(sizes, order="F"))
     if not copy:
         result = regrouped(array, extents)
         # NumPy returns a view exactly when strides can describe it.

@@ -152,7 +152,9 @@ class _Loop:
         finals = self._carried_leaves(ends)
         with builder.inside(scope):
             flattened = [form.flatten(item) for form, item in zip(forms, finals, strict=True)]
-            arrays = [values for form, values in zip(forms, flattened, strict=True) if form.kind is Kind.ARRAY]
+            arrays = [
+                values for form, values in zip(forms, flattened, strict=True) if form.kind is Kind.ARRAY
+            ]
             identities = places.renumbered([Array.holding(values[2]) for values in arrays], first_identity)
             for values, identity in zip(arrays, identities, strict=True):
                 values[2] = identity.read()

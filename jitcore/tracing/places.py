@@ -55,13 +55,16 @@ def identity_of(array: Array) -> Array | int:
 
 
 def _of_view(identity: Array | int) -> Array | int:
-    return -abs(identity) if isinstance(identity, int) else primitives.elementwise(lambda x: -abs(x), identity)
+    return (
+        -abs(identity) if isinstance(identity, int) else primitives.elementwise(lambda x: -abs(x), identity)
+    )
 
 
 def place_of(array: Array) -> list[Index]:
     storage, view = array.storage, array.index_map
     limit = primitives.MAX_EXTENT
-    start, *strides = [primitives.symbol(x, -limit, limit) for x in storage.place] or [0, *storage.strides]
+    symbols: list[Index] = [primitives.symbol(number, -limit, limit) for number in storage.place]
+    start, *strides = symbols or [0, *storage.strides]
     offset, steps = (0, strides) if view is None else view.layout(strides) or (0, [0] * array.ndim)
     return [start + offset, *steps]
 
