@@ -36,7 +36,10 @@ def _call(
         pairs = zip(are_weak.items(), data, strict=True)
         return [function(**{name: item.item() if weak else item for (name, weak), item in pairs}, **options)]
 
-    return primitives.callback(run, [*arrays.values()], [(dtype, shape)], display_name(function))[0]
+    calls = function, lambda data: ((), dict(zip(arrays, data, strict=True)) | options)
+    return primitives.callback(
+        run, [*arrays.values()], [(dtype, shape)], display_name(function), calls=calls
+    )[0]
 
 
 def _sample_result(function: Any, arrays: dict[str, Array], **options: Any) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from jitcore.ir.graph import Call, Graph, Node, Region
+from jitcore.ir.origin import Origin
 
 
 def decompose(graph: Graph) -> Graph:
@@ -14,13 +15,15 @@ def decompose(graph: Graph) -> Graph:
     return replace(graph, nodes=list(_primitives(graph.nodes)), writes=dict(graph.writes))
 
 
-def _primitives(nodes: Sequence[Node]) -> Iterator[Node]:
+def _primitives(nodes: Sequence[Node], outermost: Node | None = None) -> Iterator[Node]:
     for node in nodes:
         if isinstance(node, Call):
-            yield from _primitives(node.body)
+            yield from _primitives(node.body, outermost or node)
             continue
-        node = copy.copy(node)
+        origin, node = Origin(node.position.file, node.position.line, outermost or node), copy.copy(node)
+        node.position = origin
         for name, item in list(vars(node).items()):
             if isinstance(item, Region):
-                setattr(node, name, Region(item.parameters, list(_primitives(item.nodes)), item.results))
+                inner = list(_primitives(item.nodes, outermost))
+                setattr(node, name, Region(item.parameters, inner, item.results))
         yield node
