@@ -10,15 +10,17 @@ from __future__ import annotations
 import bisect
 import collections
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
-from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr, loads_in, walk
+from jitcore.ir.expr import TRUE, Const, Expr, Load, Var, as_expr, loads_in, walk
 from jitcore.ir.index import Axis
+from jitcore.ir.origin import Label
 from jitcore.ir.stage import Stage, StageProgram
 from jitcore.ir.statement import Allocate, Block, For, Place, Statement, Store, While, all_statements
 from jitcore.lower import dependence
+from jitcore.lower.short_axes import is_short
 
 # Operations per element that are cheaper to repeat than to store and load again.
 _RECOMPUTE_LIMIT = 8
@@ -91,6 +93,9 @@ class _Plan:
                     continue
             for load in loads_in(site.statement.expressions):
                 self.uses[load.buffer][_Use(site, load.indices, 0)] = None
+        self.labels: dict[Buffer, str] = {}
+        for buffer, store in reversed(self.inlined.items()):
+            self.labels[buffer] = self._label(producers[store])
         self.overlapping = [site for site, count in self.copied_for.items() if count > 1]
         self.expand = scalar.Rewriter(self._expand, lambda node: not node.buffers.isdisjoint(self.inlined))
 
@@ -145,7 +150,7 @@ class _Plan:
             isinstance(value, Load) and value.guard is TRUE and len(loads_in([value])) == 1
         ):
             return True
-        evaluations = 0
+        evaluations = 0.0
         for use in uses:
             loops = [loop for loop in use.site.loops if loop not in outside]
             positions = {axis.var for loop in loops for axis in _axes_of(loop)}
@@ -161,8 +166,13 @@ class _Plan:
             # Overlapping windows and gathers mention every position, yet read elements many times.
             points = index.product(extents)
             assert isinstance(points, int)
-            evaluations += max(repeats, round(points / max(index.typical(store.buffer.size), 1)))
-        if evaluations <= 1:
+            # A constant index reads only its share of the elements, as each term of `x + y + z` does.
+            pairs = zip(use.indices, store.buffer.shape, strict=True)
+            share = index.typical(
+                index.product(n for at, n in pairs if isinstance(at, Const) and is_short(n))
+            )
+            evaluations += max(repeats / share, points / max(index.typical(store.buffer.size), 1))
+        if evaluations < 1.5:
             return True
         cost = scalar.cost([value])
         if not value.buffers:
@@ -223,4 +233,9 @@ class _Plan:
             for s in block
             if s not in self.dropped and not (isinstance(s, Allocate) and s.buffer in self.inlined)
         )
-        return tuple(statement.map(self.expand, self.rewrite) for statement in kept)
+        labelled = (replace(s, label=self._label(s)) if isinstance(s, Stage) else s for s in kept)
+        return tuple(statement.map(self.expand, self.rewrite) for statement in labelled)
+
+    def _label(self, statement: Statement) -> str:
+        absorbed = (self.labels[x] for x in statement.reads if isinstance(x, Buffer) and x in self.labels)
+        return Label.joined(statement.label if isinstance(statement, Stage) else "", *absorbed)

@@ -15,6 +15,7 @@ from dataclasses import replace
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, memory_order
 from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, loads_in
+from jitcore.ir.origin import Label
 from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction, make_stage, reduces_columns, work
 from jitcore.ir.statement import (
     Allocate,
@@ -22,15 +23,19 @@ from jitcore.ir.statement import (
     Block,
     Callback,
     Check,
+    For,
     If,
+    Order,
     Statement,
     Store,
+    While,
     all_expressions,
     all_statements,
     contains,
     map_blocks,
     map_statements,
     relocate,
+    writes_of,
 )
 from jitcore.lower import dependence
 
@@ -53,7 +58,7 @@ def merge_stages(program: StageProgram, parallelism: int) -> StageProgram:
 def _merge_block(block: Block, parallelism: int) -> Block:
     merged: list[Statement] = []
     for statement in block:
-        if not (isinstance(statement, Stage) and _merge_backwards(merged, statement, parallelism)):
+        if not (isinstance(statement, Stage | For) and _merge_backwards(merged, statement, parallelism)):
             merged.append(statement)
     return tuple(
         map_blocks(
@@ -70,10 +75,14 @@ def _is_ordered(first: Statement, second: Statement) -> bool:
     return effects or checks or dependence.conflict(first, second)
 
 
-def _merge_backwards(block: list[Statement], stage: Stage, parallelism: int) -> bool:
+def _merge_backwards(block: list[Statement], stage: Stage | For, parallelism: int) -> bool:
     for position in reversed(range(max(len(block) - _WINDOW, 0), len(block))):
         partner = block[position]
-        if not isinstance(partner, Stage) or not (combined := _merge(partner, stage, parallelism)):
+        if isinstance(partner, Stage) and isinstance(stage, Stage):
+            combined: Statement | None = _merge(partner, stage, parallelism)
+        else:
+            combined = _merge_into_loop(partner, stage)
+        if combined is None:
             continue
         # Of the statements in between, those that `stage` depends on go before the pair and the rest after.
         before: list[Statement] = []
@@ -120,6 +129,27 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
     return None
 
 
+def _merge_into_loop(first: Statement, second: Statement) -> For | None:
+    """A scan takes on the pointwise stage after it, and any simple loop the checks before it."""
+    if isinstance(first, For) and isinstance(second, Stage) and first.order is Order.SCAN:
+        loop, stage = first, second
+    elif isinstance(first, Stage) and isinstance(second, For) and first.kinds == {Stage, Check}:
+        loop, stage = second, first
+    else:
+        return None
+    if stage.extents != (loop.axis.extent,) or stage.reduction or not stage.is_innermost:
+        return None
+    shared = {place for place in (loop.reads | loop.writes) & stage.reads if isinstance(place, Buffer)}
+    sees_state = any(isinstance(place, Var) for place in stage.reads & loop.writes - {*stage.positions})
+    if not shared or sees_state or contains(loop.body, Stage, For, While, If, Callback, Allocate):
+        return None
+    body = stage.reindexed([loop.axis], [loop.axis.var]).body
+    accesses = itertools.product({*dependence.accesses(loop.body)}, {*dependence.accesses(body)})
+    if not dependence.independent([loop.axis.var], accesses, loop.writes | writes_of(body)):
+        return None
+    return replace(loop, body=loop.body + body if loop is first else body + loop.body)
+
+
 def _inner_extents(stage: Stage) -> set[tuple[Index, ...]]:
     return {item.extents for item in stage.body if isinstance(item, Stage)}
 
@@ -140,7 +170,7 @@ def _join(first: Stage, second: Stage, count: int, complete: bool) -> Stage:
             assert reduction is not None
             body.insert(len(first.body), Assign(names, first.reduction.values))
             reduction = replace(reduction, values=names + reduction.values[len(names) :])
-    return Stage(first.axes[:count], tuple(body), reduction, second.label)
+    return Stage(first.axes[:count], tuple(body), reduction, Label.joined(second.label, first.label))
 
 
 def _own_buffers(statement: Statement) -> Iterable[Buffer]:
@@ -160,7 +190,7 @@ def _contract_block(block: Block, users: collections.Counter[Buffer]) -> Block:
     result: list[Statement] = []
     moved: set[Buffer] = set()
     for statement in block:
-        if isinstance(statement, Stage):
+        if isinstance(statement, Stage) or (isinstance(statement, For) and statement.order is Order.SCAN):
             inside = collections.Counter(
                 b for item in all_statements([statement]) for b in _own_buffers(item)
             )
@@ -172,15 +202,16 @@ def _contract_block(block: Block, users: collections.Counter[Buffer]) -> Block:
     return tuple(item for item in result if not (isinstance(item, Allocate) and item.buffer in moved))
 
 
-def _privatize(stage: Stage, buffer: Buffer, users: collections.Counter[Buffer]) -> Stage | None:
+def _privatize(stage: Stage | For, buffer: Buffer, users: collections.Counter[Buffer]) -> Stage | For | None:
+    positions = stage.positions if isinstance(stage, Stage) else (stage.axis.var,)
     used = {access.indices for access in dependence.accesses([stage]) if access.buffer is buffer}
     columns = [set(column) for column in zip(*used, strict=True)]
-    if not all({var} in columns for var in stage.positions):
+    if not all({var} in columns for var in positions):
         return None
     kept = [
         axis
         for axis, column in enumerate(columns)
-        if buffer.shape[axis] != 1 and not any(column == {var} for var in stage.positions)
+        if buffer.shape[axis] != 1 and not any(column == {var} for var in positions)
     ]
     order = memory_order([buffer.strides[axis] for axis in kept])
     row = Buffer.dense(buffer.name, buffer.dtype, [buffer.shape[axis] for axis in kept], order=order)
@@ -191,13 +222,13 @@ def _privatize(stage: Stage, buffer: Buffer, users: collections.Counter[Buffer])
         return Load(row, [indices[axis] for axis in kept]) if kept else var
 
     (moved,) = relocate((stage,), {buffer: place})
-    assert isinstance(moved, Stage)
+    assert isinstance(moved, Stage | For)
     if not kept and not _assigned_first(moved, var):
         return None
     return replace(moved, body=(Allocate(row), *moved.body) if kept else moved.body)
 
 
-def _assigned_first(stage: Stage, var: Var) -> bool:
+def _assigned_first(stage: Stage | For, var: Var) -> bool:
     """Whether `var` is set by the stage's own statements before any use, and never by an inner stage."""
     first = next((item for item in stage.body if var in item.reads | item.writes), None)
     inner = (item for item in all_statements(stage.body) if isinstance(item, Stage))

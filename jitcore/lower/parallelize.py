@@ -1,70 +1,210 @@
-"""Turns a loop whose iterations are independent into a stage, so that schedules may spread it out."""
+"""Finds the freedom in the user's loops, from the inside out, so that schedules may spread them.
+
+A loop whose iterations are independent becomes a stage, with a reduction for what it only sums up. A loop
+around a pointwise stage moves inside it, where its state stays in variables. Others are marked with what
+little order they need.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 
-from jitcore.ir import index
-from jitcore.ir.expr import Var, variables_of
-from jitcore.ir.stage import Stage, StageProgram, as_contraction
+from jitcore.ir import index, scalar
+from jitcore.ir.expr import FALSE, TRUE, Expr, Index, Var, is_apply, variables_of, walk
+from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction
 from jitcore.ir.statement import (
     Allocate,
+    Assign,
     Block,
     Callback,
     For,
+    If,
+    Order,
     Place,
     Statement,
     all_statements,
     contains,
     map_blocks,
+    reads_of,
     writes_of,
 )
 from jitcore.lower import dependence
 from jitcore.lower.buffers import close_bound
+from jitcore.lower.forward import forward_block, forward_values, outcome
+from jitcore.lower.recurrences import accumulation_in, as_scan, joint_combiner, steps_of
+from jitcore.lower.registers import promote_elements
+
+# NumPy itself sums fewer terms than this one after another.
+_FEW_TERMS = 8
 
 
 def parallelize_loops(program: StageProgram, parallelism: int) -> StageProgram:
-    known = program.signature.variables
+    visitor = _Visitor(program.signature.variables, parallelism)
+    return StageProgram(program.signature, forward_block(visitor.block(program.body), visitor.defined)[0])
 
-    def visit(block: Block, defined: frozenset[Place]) -> Block:
-        result = []
+
+class _Visitor:
+    def __init__(self, known: frozenset[Var], parallelism: int) -> None:
+        self.known, self.parallelism = known, parallelism
+        self.defined: set[Place] = set(known)
+
+    def block(self, block: Block) -> Block:
+        result: list[Statement] = []
+        added: set[Place] = set()
         for statement in block:
-            statement = map_blocks(statement, lambda inner, outer=defined: visit(inner, outer))  # type: ignore[misc]
-            if isinstance(statement, For) and _is_parallel(statement, defined, known, parallelism):
-                statement = _as_stage(statement)
-            defined |= {place for place in statement.targets if isinstance(place, Var)}
-            result.append(statement)
+            if statement.blocks:
+                statement = forward_values(map_blocks(statement, self.block), self.defined)
+            replacement = self._loop(statement) if isinstance(statement, For) else (statement,)
+            new = {place for item in replacement for place in item.targets if isinstance(place, Var)}
+            added |= new - self.defined
+            self.defined |= new
+            result += replacement
+        self.defined -= added
         return tuple(result)
 
-    return StageProgram(program.signature, visit(program.body, known))
+    def _loop(self, loop: For) -> Block:
+        if loop.order is not Order.STRICT:
+            return (loop,)
+        before, loop, after = promote_elements(loop)
+        carried = frozenset(writes_of(loop.body) & self.defined | writes_of(before))
+        if before:
+            loop = replace(loop, body=forward_block(loop.body, carried)[0])
+        return (*before, *self._freed(loop, carried), *after)
 
+    def _freed(self, loop: For, carried: frozenset[Place]) -> Block:
+        if not carried and self._is_parallel(loop):
+            return (self._as_stage(loop.axis, loop.body, None),)
+        if not carried and accumulation_in(loop):
+            return (replace(loop, order=Order.ACCUMULATION),)
+        if not carried:
+            return self._sunk(loop) or (loop,)
+        if index.interval(loop.axis.extent)[1] >= _FEW_TERMS:
+            if (reduced := self._as_reduction(loop, carried)) is not None:
+                return reduced
+            marked = replace(loop, order=Order.SCAN)
+            if (scan := as_scan(marked)) and carried == {*scan.running} and self._is_parallel(loop):
+                others = (*scan.before, *scan.after)
+                if carried.isdisjoint(reads_of(scan.before) | writes_of(others)):
+                    return (marked,)
+        return (_settling(loop, carried),)
 
-def _as_stage(loop: For) -> Stage:
-    inner = loop.body[0] if len(loop.body) == 1 else None
-    if isinstance(inner, Stage) and not inner.reduction and loop.axis.var not in variables_of(inner.extents):
-        return Stage((loop.axis, *inner.axes), inner.body, label=inner.label)
-    labels = (item.label for item in all_statements(loop.body) if isinstance(item, Stage))
-    return Stage((loop.axis,), loop.body, label=next(labels, ""))
+    def _is_parallel(self, loop: For) -> bool:
+        """As far as memory goes, and if that leaves the work no worse spread than it is."""
+        if contains(loop.body, Callback):
+            return False
+        allocations = [item for item in all_statements(loop.body) if isinstance(item, Allocate)]
+        if any(item.resize or close_bound(item.buffer, self.known) is None for item in allocations):
+            return False
+        # Better left to the stages inside, when they have the schedule or the parallelism that this lacks.
+        iterations = index.typical(loop.axis.extent)
+        for stage in _stages(loop.body):
+            points = index.typical(stage.points)
+            if (as_contraction(stage) and points > 256) or iterations < min(self.parallelism, points):
+                return False
+        return _are_independent([loop.axis.var], loop)
+
+    def _as_stage(self, axis: index.Axis, body: Block, reduction: Reduction | None) -> Stage:
+        labels = (item.label for item in _stages(body))
+        stage = forward_values(Stage((axis,), body, reduction, next(labels, "")), self.defined)
+        assert isinstance(stage, Stage)
+        inner = stage.body[0] if len(stage.body) == 1 else None
+        if not isinstance(inner, Stage) or axis.var in variables_of(inner.extents):
+            return stage
+        if stage.reduction and inner.reduction:
+            is_one = stage.reduction.values == inner.reduction.results
+            is_one &= stage.reduction.combiner is inner.reduction.combiner
+            joined = replace(inner.reduction, results=stage.reduction.results)
+            return replace(inner, axes=(axis, *inner.axes), reduction=joined) if is_one else stage
+        return stage if stage.reduction or inner.reduction else replace(inner, axes=(axis, *inner.axes))
+
+    def _as_reduction(self, loop: For, carried: frozenset[Place]) -> Block | None:
+        body: list[Statement] = []
+        steps, terms, targets = [], list[Var](), list[Var]()
+        for statement in loop.body:
+            if carried.isdisjoint(statement.reads | statement.writes):
+                body.append(statement)
+                continue
+            found = steps_of(statement)
+            if not found or not statement.writes <= carried - {*targets}:
+                return None
+            if any(not step.term.variables.isdisjoint(carried) for step in found):
+                return None
+            assert isinstance(statement, Assign)
+            names = [Var("term", step.term.dtype) for step in found]
+            body.append(Assign(tuple(names), tuple(step.term for step in found)))
+            steps += found
+            terms += names
+            targets += statement.variables
+        if not self._is_parallel(loop):
+            return None
+        combiner, totals = joint_combiner(steps), tuple(Var("total", term.dtype) for term in terms)
+        merged = iter(combiner([part for var in targets for part in scalar.parts(var)], totals))
+        values = [scalar.assemble(var.dtype, [next(merged) for _ in var.dtype.parts]) for var in targets]
+        stage = self._as_stage(loop.axis, tuple(body), Reduction(combiner, tuple(terms), totals))
+        return stage, Assign(tuple(targets), tuple(values))
+
+    def _sunk(self, loop: For) -> Block | None:
+        """`loop` inside the pointwise stage that it repeats, unless that would walk down columns."""
+        *setup, stage = loop.body or (loop,)
+        if not isinstance(stage, Stage) or stage.reduction or not stage.is_innermost:
+            return None
+        if not all(isinstance(item, Assign) for item in setup):
+            return None
+        if not reads_of(setup).isdisjoint(stage.writes) or not variables_of(stage.extents).isdisjoint(
+            loop.writes
+        ):
+            return None
+        if scalar.cost(expr for item in setup for expr in item.expressions) > _FEW_TERMS:
+            return None
+        moving = {loop.axis.var, *writes_of(setup)}
+        for access in dependence.accesses([stage]):
+            offset = index.dot(access.indices, access.buffer.strides)
+            if not moving.isdisjoint(variables_of([offset])) and (
+                access.writes or _walks_down_columns(offset, loop.axis.var, stage.positions)
+            ):
+                return None
+        if not _are_independent(stage.positions, loop):
+            return None
+        inside = self._loop(replace(loop, body=(*setup, *stage.body)))
+        return (forward_values(replace(stage, body=inside), self.defined),)
 
 
 def _stages(block: Iterable[Statement]) -> list[Stage]:
     return [item for item in all_statements(block) if isinstance(item, Stage)]
 
 
-def _is_parallel(loop: For, defined: frozenset[Place], known: frozenset[Var], parallelism: int) -> bool:
-    if contains(loop.body, Callback) or not defined.isdisjoint(writes_of(loop.body)):
-        return False
-    allocations = [item for item in all_statements(loop.body) if isinstance(item, Allocate)]
-    if any(item.resize or close_bound(item.buffer, known) is None for item in allocations):
-        return False
-    # Better left to the stages inside, when they have the schedule or the parallelism that this lacks.
-    iterations = index.typical(loop.axis.extent)
-    for stage in _stages(loop.body):
-        points = index.typical(stage.points)
-        if (as_contraction(stage) and points > 256) or iterations < min(parallelism, points):
-            return False
-    private = {item.buffer for item in allocations}
+def _are_independent(positions: Iterable[Var], loop: For) -> bool:
+    private = {item.buffer for item in all_statements(loop.body) if isinstance(item, Allocate)}
     shared = {access for access in dependence.accesses(loop.body) if access.buffer not in private}
     pairs = itertools.product([access for access in shared if access.writes], shared)
-    return dependence.independent([loop.axis.var], pairs, loop.writes)
+    return dependence.independent(list(positions), pairs, loop.writes)
+
+
+def _walks_down_columns(offset: Index, step: Var, positions: tuple[Var, ...]) -> bool:
+    """Whether each step reads a new slice of an array, far from the last."""
+    slopes = [index.linear_in(offset, var) for var in (step, *positions)]
+    strides = [abs(index.typical(slope[0])) for slope in slopes if slope]
+    return len(strides) < len(slopes) or (all(strides[1:]) and strides[0] > max(strides[1:]))
+
+
+def _settling(loop: For, carried: frozenset[Place]) -> For:
+    """Puts the body under the condition without which it changes nothing, as in an escape-time iteration."""
+    values = outcome(loop.body) if len(loop.body) < 4 * _FEW_TERMS else None
+    if values is None or index.interval(loop.axis.extent)[1] <= _FEW_TERMS:
+        return loop
+    state = {var: value for var, value in values.items() if var in carried}
+    selections = (node for node in walk(state.values()) if is_apply(node, "select"))
+    for condition in dict.fromkeys(node.operands[0] for node in selections):
+        if loop.axis.var in condition.variables or carried.isdisjoint(condition.variables):
+            continue
+        idle, busy = (_assuming(condition, truth) for truth in (FALSE, TRUE))
+        if all(idle(value) is idle(var) for var, value in state.items()):
+            branch = If(condition, (Assign(tuple(state), tuple(map(busy, state.values()))),))
+            return replace(loop, body=(branch,), order=Order.SETTLING)
+    return loop
+
+
+def _assuming(condition: Expr, truth: Expr) -> scalar.Rewriter:
+    return scalar.Rewriter(lambda node: truth if node is condition else node)

@@ -5,6 +5,7 @@ Values of rank zero become variables. A node that consumes a value works in that
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from jitcore.ir.dtypes import INDEX
 from jitcore.ir.expr import TRUE, Const, Expr, Index, Load, Var
 from jitcore.ir.graph import Value
 from jitcore.ir.index import Axis
+from jitcore.ir.origin import Label
 from jitcore.ir.stage import Reduction, StageProgram, make_stage
 from jitcore.ir.statement import (
     Allocate,
@@ -25,6 +27,7 @@ from jitcore.ir.statement import (
     Check,
     For,
     If,
+    Order,
     ScalarArgument,
     Signature,
     Statement,
@@ -32,6 +35,7 @@ from jitcore.ir.statement import (
     While,
     nest,
 )
+from jitcore.lower.short_axes import is_short
 
 Home = Buffer | Expr
 
@@ -144,7 +148,7 @@ class _Lowering:
 
     def _nodes(self, nodes: Iterable[graph.Node]) -> None:
         for node in nodes:
-            self.label = str(node.position)
+            self.label = Label.at(node.position)
             self._node(node)
 
     def _node(self, node: graph.Node) -> None:
@@ -200,6 +204,8 @@ class _Lowering:
         axes = [Axis.over(n, "k" if axis in node.axes else "i") for axis, n in enumerate(source.shape)]
         reduced = [axes[number] for number in node.axes]
         kept = [axis for axis in axes if axis not in reduced]
+        if is_short(index.product(axis.extent for axis in reduced)):
+            return self._unrolled_reduce(node, axes, kept)
         results = tuple(Var("total", value.dtype) for value in node.outputs)
         reduction = Reduction(
             node.combiner, tuple(self._read(value, _at(axes)) for value in node.inputs), results
@@ -213,6 +219,17 @@ class _Lowering:
         ]
         self._stage(_ordered(kept, node.outputs[0].order), [*inner, *stores])
 
+    def _unrolled_reduce(self, node: graph.Reduce, axes: list[Axis], kept: list[Axis]) -> None:
+        """A few terms make a pointwise stage, which fuses more freely."""
+        totals = node.combiner.identity
+        ranges: list[Sequence[Index]] = [
+            [axis.var] if axis in kept else range(index.typical(axis.extent)) for axis in axes
+        ]
+        for at in itertools.product(*ranges):
+            totals = node.combiner(totals, [self._read(value, at) for value in node.inputs])
+        for output, total in zip(node.outputs, totals, strict=True):
+            self._define(output, kept, total)
+
     def _scan(self, node: graph.Scan, axes: list[Axis]) -> None:
         running = tuple(Var("running", value.dtype) for value in node.outputs)
         merged = node.combiner(running, [self._read(value, _at(axes)) for value in node.inputs])
@@ -220,7 +237,7 @@ class _Lowering:
             _put(self._new_home(value), _at(axes), var)
             for value, var in zip(node.outputs, running, strict=True)
         ]
-        steps = For(axes[node.axis], (Assign(running, merged), *stores))
+        steps = For(axes[node.axis], (Assign(running, merged), *stores), order=Order.SCAN)
         others = [axis for axis in _ordered(axes, node.outputs[0].order) if axis is not axes[node.axis]]
         self._stage(others, [Assign(running, node.combiner.identity), steps])
 
@@ -253,11 +270,12 @@ class _Lowering:
         condition, *rest = node.inputs
         axes = _axes(condition.shape)
         details = tuple(self._position(value, _at(axes)) for value in rest[len(node.outputs) :])
-        body: list[Statement] = [Check(self._read(condition, _at(axes)), node.failure, details)]
-        body += [
-            _put(self._new_home(value), _at(axes), self._read(rest[0], _at(axes))) for value in node.outputs
-        ]
-        self._stage(_ordered(axes, condition.order), body)
+        check = Check(self._read(condition, _at(axes)), node.failure, details)
+        self._stage(_ordered(axes, condition.order), [check])
+        # A stage of its own, so that it can be inlined. No pass moves anything ahead of a check.
+        for value in node.outputs:
+            axes = _axes(condition.shape)
+            self._define(value, axes, self._read(rest[0], _at(axes)))
 
     def _callback(self, node: graph.Callback) -> None:
         homes = [self.homes[value] for value in node.inputs]

@@ -1,0 +1,80 @@
+"""Keeps an element in a variable for the length of a loop that updates it again and again."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from jitcore.ir import index, scalar
+from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr
+from jitcore.ir.stage import Stage
+from jitcore.ir.statement import (
+    Assign,
+    Block,
+    Callback,
+    Check,
+    For,
+    Statement,
+    Store,
+    all_statements,
+    contains,
+    map_expressions,
+    map_statements,
+)
+from jitcore.lower import dependence
+
+
+def promote_elements(loop: For) -> tuple[Block, For, Block]:
+    """The loads that go before the loop, the loop, and the stores that go after it."""
+    if contains(loop.body, Callback):
+        return (), loop, ()
+    stores = (item for item in loop.body if isinstance(item, Store) and item.guard is TRUE)
+    candidates = dict.fromkeys(Load(store.buffer, store.indices) for store in stores)
+    names = {
+        element: Var(element.buffer.name, element.dtype)
+        for element in candidates
+        if _stays_put(element, loop)
+    }
+    if not names:
+        return (), loop, ()
+
+    def load(node: Expr) -> Expr:
+        name = names.get(Load(node.buffer, node.indices)) if isinstance(node, Load) else None
+        return node if name is None else scalar.select(node.operands[-1], name, 0)
+
+    def store(statement: Statement) -> Block:
+        if (
+            not isinstance(statement, Store)
+            or (name := names.get(Load(statement.buffer, statement.indices))) is None
+        ):
+            return (statement,)
+        return (Assign.one(name, scalar.select(statement.guard, statement.value, name)),)
+
+    body = map_statements(map_expressions(loop.body, scalar.Rewriter(load, lambda n: bool(n.buffers))), store)
+    guards = {element: TRUE if is_inside(element) else as_expr(loop.axis.extent) > 0 for element in names}
+    before = (Assign.one(name, scalar.guarded(guards[element])(element)) for element, name in names.items())
+    after = (Store(element.buffer, element.indices, name, guards[element]) for element, name in names.items())
+    return tuple(before), replace(loop, body=body), tuple(after)
+
+
+def is_inside(element: Load) -> bool:
+    """Whether the element exists whatever the guard, and whatever has been checked so far.
+
+    The bounds of a variable hold from where it is set, so this only speaks for places where they all are.
+    """
+    pairs = zip(element.indices, element.buffer.shape, strict=True)
+    return all(index.proves(item >= 0) and index.proves(item < extent) for item, extent in pairs)
+
+
+def _stays_put(element: Load, loop: For) -> bool:
+    if not (Assign((), (element,)).reads - {element.buffer}).isdisjoint(loop.writes):
+        return False
+    if any(item.buffers for item in element.indices) or (
+        contains(loop.body, Check) and not is_inside(element)
+    ):
+        return False
+    for statement in all_statements(loop.body):
+        reallocates = not isinstance(statement, Store) and element.buffer in statement.targets
+        if reallocates or (isinstance(statement, Stage) and element.buffer in statement.writes):
+            return False
+    others = {item.indices for item in dependence.accesses(loop.body) if item.buffer is element.buffer}
+    return all(dependence.disjoint(element.indices, other) for other in others - {element.indices})
