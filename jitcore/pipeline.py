@@ -10,15 +10,20 @@ from jitcore.ir.graph import Graph
 from jitcore.ir.loop import LoopProgram
 from jitcore.ir.printer import Printer
 from jitcore.ir.stage import StageProgram
+from jitcore.ir.statement import For, If, While, contains
 from jitcore.ir.verify import verify_graph, verify_loops, verify_stages
 from jitcore.lower.buffers import plan_buffers
 from jitcore.lower.fastmath import contract_products
 from jitcore.lower.flatten import flatten_memory
 from jitcore.lower.inline import inline_producers
+from jitcore.lower.line_buffers import fold_pipelines
 from jitcore.lower.merge import merge_stages
 from jitcore.lower.parallelize import parallelize_loops
 from jitcore.lower.scalars import tidy_scalars
+from jitcore.lower.selections import mask_selections
+from jitcore.lower.short_axes import join_short_axes
 from jitcore.lower.stages import lower_stages
+from jitcore.lower.time_tiles import tile_time_loops
 from jitcore.schedule.cpu.layers import form_layers
 from jitcore.schedule.cpu.program import schedule_cpu
 from jitcore.schedule.gpu.program import schedule_gpu
@@ -37,8 +42,15 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
     stages = _after("tidy_scalars", tidy_scalars(stages))
     stages = _after("form_layers", form_layers(stages)) if isinstance(target, CpuTarget) else stages
     stages = _after("inline_producers", inline_producers(stages))
+    stages = _after("mask_selections", mask_selections(stages))
+    stages = _after("join_short_axes", join_short_axes(stages))
     stages = _after("merge_stages", merge_stages(stages, target.parallelism))
-    stages = _after("parallelize_loops", parallelize_loops(stages, target.parallelism))
+    if contains(stages.body, For, While, If):
+        stages = _after("parallelize_loops", parallelize_loops(stages, target.parallelism))
+        stages = _after("merge_stages", merge_stages(stages, target.parallelism))
+    if isinstance(target, CpuTarget):
+        stages = _after("tile_time_loops", tile_time_loops(stages, target))
+        stages = _after("fold_pipelines", fold_pipelines(stages, target))
     stages = _after("flatten_memory", flatten_memory(stages))
     stages = _after("contract_products", contract_products(stages)) if fastmath else stages
     loops = schedule_cpu(stages, target) if isinstance(target, CpuTarget) else schedule_gpu(stages, target)

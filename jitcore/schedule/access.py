@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 
 from jitcore.ir import index
-from jitcore.ir.expr import Var
-from jitcore.ir.statement import Assign, Statement, all_statements
-from jitcore.lower.dependence import accesses
+from jitcore.ir.expr import Expr, Var, loads_in
+from jitcore.ir.index import Axis
+from jitcore.ir.stage import Stage
+from jitcore.ir.statement import Assign, For, Statement, Store, all_statements
+from jitcore.lower.dependence import Access, accesses
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,47 @@ def dependents(block: Iterable[Statement], position: Var) -> set[Var]:
         if isinstance(statement, Assign):
             pairs = zip(statement.variables, statement.values, strict=True)
             found.update([var for var, value in pairs if not value.variables.isdisjoint(found)])
+        elif isinstance(statement, Stage) and statement.reduction and not statement.reads.isdisjoint(found):
+            found.update(statement.reduction.results)
     return found - {position}
 
 
+def stride_along(offset: Expr, position: Var, derived: Set[Var]) -> int | None:
+    """The distance between neighbouring positions, or None if it is irregular or not known to be small."""
+    parts = index.linear_in(offset, position) if offset.variables.isdisjoint(derived) else None
+    if parts is None:
+        return None
+    low, high = index.interval(parts[0])
+    return max(-low, high) if low == high or -1 <= low <= high <= 1 else None
+
+
 def pattern(statement: Statement, position: Var) -> Pattern:
-    adjacent = scattered = 0
     derived = dependents([statement], position)
-    for access in set(accesses([statement])):
-        (offset,) = access.indices
-        parts = index.linear_in(offset, position) if offset.variables.isdisjoint(derived) else None
-        if parts is None or parts[0] != 0:
-            is_adjacent = (
-                parts is not None and -1 <= index.interval(parts[0])[0] <= index.interval(parts[0])[1] <= 1
-            )
-            # The two parts of a complex number lie side by side, and are moved together.
-            is_adjacent |= parts is not None and parts[0] == 2
-            adjacent, scattered = adjacent + is_adjacent, scattered + (not is_adjacent)
-    return Pattern(adjacent, scattered)
+    strides = [stride_along(access.indices[0], position, derived) for access in set(accesses([statement]))]
+    # The two parts of a complex number lie side by side, and are moved together.
+    adjacent = sum(stride in (1, 2) for stride in strides)
+    return Pattern(adjacent, len(strides) - adjacent - strides.count(0))
+
+
+def axes_of(statement: Statement) -> tuple[Axis, ...]:
+    return (
+        statement.axes
+        if isinstance(statement, Stage)
+        else (statement.axis,)
+        if isinstance(statement, For)
+        else ()
+    )
+
+
+def located(
+    statement: Statement, around: tuple[Statement, ...] = ()
+) -> Iterator[tuple[Access, tuple[Statement, ...]]]:
+    """Each access, with the statements that it lies in from the outside in."""
+    inside = (*around, statement) if statement.blocks else around
+    for load in loads_in(statement.expressions):
+        yield Access(load.buffer, load.indices, False), inside
+    if isinstance(statement, Store):
+        yield Access(statement.buffer, statement.indices, True), inside
+    for block in statement.blocks:
+        for inner in block:
+            yield from located(inner, inside)

@@ -2,35 +2,52 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer
 from jitcore.ir.dtypes import BOOL, INDEX
-from jitcore.ir.expr import TRUE, Expr, Index, Lane, as_expr, is_apply, walk
+from jitcore.ir.expr import FALSE, TRUE, Expr, Index, Lane, Load, Var, as_expr, is_apply, walk
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Stage
+from jitcore.ir.stage import Stage, make_stage
 from jitcore.ir.statement import (
     Allocate,
     Assign,
     Block,
+    For,
+    If,
+    Order,
     Statement,
+    Store,
     While,
     all_expressions,
     all_statements,
-    contains,
     map_blocks,
     map_expressions,
+    map_statements,
     nest,
+    relocate,
     repeat,
     substitute,
     when,
 )
+from jitcore.lower.recurrences import as_accumulation, as_scan
+from jitcore.lower.short_axes import is_short
+from jitcore.schedule import accumulations
 from jitcore.schedule.access import pattern
+from jitcore.schedule.lanes import lane_axis, lane_count
+from jitcore.schedule.packing import with_panels
 from jitcore.schedule.reductions import Accumulator
+from jitcore.schedule.scans import scan_in_lanes
 from jitcore.schedule.vectorize import Vectorizer, across_lanes, first_lanes
 
-# Inner loops shorter than this waste most of their time on starting and on merging lanes.
-_SHORT_INNER_LOOP = 8
+# Operations per point from which a scattered update gains by computing its addresses in vectors.
+_COSTLY_ADDRESS = 16
+# The most operations that unrolling a short axis may leave.
+_UNROLLED_COST = 400
 
 
 def as_loops(block: Block, vector_bytes: int) -> Block:
@@ -39,50 +56,52 @@ def as_loops(block: Block, vector_bytes: int) -> Block:
     for statement in block:
         if isinstance(statement, Stage):
             result += _versioned_loops(statement, vector_bytes)
+        elif vector_bytes and (vectors := recurrence_in_lanes(statement, vector_bytes)):
+            result += vectors
         else:
-            result.append(map_blocks(statement, lambda inner: as_loops(inner, vector_bytes)))
+            result += _stop_when_settled(map_blocks(statement, lambda inner: as_loops(inner, vector_bytes)))
     return tuple(result)
 
 
-def lane_axis(stage: Stage) -> Axis | None:
-    """The axis of `stage` to run in lanes, or None if that is better left to the stages inside it."""
-    if not stage.axes or contains(stage.body, Allocate):
-        return None
-    # An axis too short to fill a vector only wins if nothing else is any good.
-    best = max(
-        reversed(stage.axes),
-        key=lambda axis: pattern(stage, axis.var).score - (index.typical(axis.extent) < 3) * 8,
+def recurrence_in_lanes(loop: Statement, vector_bytes: int) -> Block | None:
+    if (tally := as_accumulation(loop)) and index.typical(tally.axes[-1].extent) >= 4 * _COSTLY_ADDRESS:
+        stage = accumulations.as_stage(tally)
+        if scalar.cost(all_expressions([stage])) >= _COSTLY_ADDRESS * len(tally.updates):
+            return as_loops(accumulations.in_chunks(tally), vector_bytes)
+    if (scan := as_scan(loop)) and all(isinstance(item, Assign | Store) for item in scan.after):
+        lanes = min(vector_bytes // max(var.dtype.size for var in scan.running), 16)
+        if index.typical(scan.axis.extent) >= 2 * lanes and not pattern(loop, scan.axis.var).scattered:
+            return scan_in_lanes(scan, lanes)
+    return None
+
+
+def unroll_short_axes(stage: Statement) -> Block:
+    """Writes out the points of a short innermost axis, so that a longer one can have the lanes."""
+    if not isinstance(stage, Stage) or not stage.axes or not stage.is_innermost:
+        return (stage,)
+    *outer, (position, count) = stage.axes
+    if (
+        not is_short(count)
+        or stage.reduction
+        or index.typical(count) * scalar.cost(all_expressions([stage])) > _UNROLLED_COST
+    ):
+        return (stage,)
+    copies = (substitute(stage.body, {position: number}) for number in range(index.typical(count)))
+    return make_stage(outer, itertools.chain(*copies), label=stage.label)
+
+
+def _stop_when_settled(loop: Statement) -> Block:
+    """Ends a settling loop at the first iteration that does nothing, in any lane."""
+    if not isinstance(loop, For) or loop.order is not Order.SETTLING or not isinstance(loop.body[-1], If):
+        return (loop,)
+    step, going = Var(loop.axis.var.name, lower=0), Var("going", BOOL)
+    *before, branch = substitute(loop.body, {loop.axis.var: step})
+    assert isinstance(branch, If)
+    advance = Assign((step, going), (step + 1, step + 1 < loop.axis.extent))
+    repeated = While(
+        going, (*before, If(branch.condition, (*branch.then, advance), (Assign.one(going, FALSE),)))
     )
-    own = pattern(stage, best.var)
-    inner = [item for item in all_statements(stage.body) if isinstance(item, Stage)]
-    if stage.is_innermost:
-        return best if own.adjacent or scalar.cost(all_expressions([stage])) > 4 * own.scattered else None
-    if index.typical(best.extent) < 4:
-        return None
-    if not inner:
-        return best if own.scattered == 0 else None
-    rivals = [
-        min(pattern(item, var).scattered for var in item.positions) for item in inner if item.is_innermost
-    ]
-    longest = max(index.typical(extent) for item in inner for extent in item.extents)
-    if longest < _SHORT_INNER_LOOP // 2 and all(isinstance(n, int) for item in inner for n in item.extents):
-        return best
-    is_better = own.scattered < sum(rivals) or (own.scattered == 0 and longest < 8 * _SHORT_INNER_LOOP)
-    return best if is_better else None
-
-
-def _lane_count(stage: Stage, axis: Axis, vector_bytes: int) -> int:
-    nodes = walk(all_expressions([stage]))
-    sizes = [node.dtype.size for node in nodes if node.dtype not in (INDEX, BOOL) and node.operands]
-    lanes = max(vector_bytes // max(sizes, default=1), 2)
-    # Several registers at once hide the latency of a chain, such as a sum's, while the registers last.
-    cost = scalar.cost(nodes)
-    reduces = any(isinstance(item, Stage) and item.reduction for item in all_statements([stage]))
-    if not pattern(stage, axis.var).scattered and not contains(stage.body, While):
-        lanes *= 4 if reduces and cost < 8 else 2 if cost < 100 else 1
-    while (lanes > 2 and lanes >= 2 * index.typical(axis.extent)) or lanes > 64:
-        lanes //= 2
-    return lanes
+    return Assign((step, going), (as_expr(0), as_expr(loop.axis.extent) > 0)), repeated
 
 
 def _versioned_loops(stage: Stage, vector_bytes: int) -> Block:
@@ -109,31 +128,74 @@ def _versioned_loops(stage: Stage, vector_bytes: int) -> Block:
 
 def _stage_loops(stage: Stage, vector_bytes: int) -> Block:
     axis = lane_axis(stage) if vector_bytes else None
-    lanes = _lane_count(stage, axis, vector_bytes) if axis else 1
-    body = as_loops(stage.body, 0 if axis else vector_bytes)
     if not stage.axes:
-        return body
-    last = axis or stage.axes[-1]
-    outer = [other for other in stage.axes if other is not last]
+        return as_loops(stage.body, vector_bytes)
+    if axis is None:
+        return _loops(replace(stage, body=as_loops(stage.body, vector_bytes)), stage.axes[-1], 1)
+    lanes = lane_count(stage, axis, vector_bytes)
+    outer, stage = with_panels(stage, axis)
+    loops = _loops(replace(stage, body=_plain_loops(stage.body)), axis, lanes)
+    return nest(outer, map_statements(loops, _stop_when_settled))
+
+
+def _plain_loops(block: Block) -> Block:
+    """Ready for the vectorizer, which runs a settling loop with one counter for all lanes."""
+
+    def rule(stage: Statement) -> Block:
+        return _loops(stage, stage.axes[-1], 1) if isinstance(stage, Stage) else (stage,)
+
+    return map_statements(block, rule)
+
+
+def _widened(stage: Stage, lane: Var, lanes: int) -> tuple[Block, Stage]:
+    """Allocations with room for each lane's own temporaries, and the stage on those."""
+    own = [item.buffer for item in all_statements(stage.body) if isinstance(item, Allocate)]
+    wide = {buffer: Buffer.dense(buffer.name, buffer.dtype, [buffer.size * lanes]) for buffer in own}
+
+    def element(buffer: Buffer, indices: tuple[Expr, ...]) -> Load:
+        return Load(buffer, [indices[0] * lanes + lane])
+
+    (moved,) = relocate((stage,), {old: functools.partial(element, new) for old, new in wide.items()})
+    assert isinstance(moved, Stage)
+    body = map_statements(moved.body, lambda item: () if isinstance(item, Allocate) else (item,))
+    return tuple(map(Allocate, wide.values())), replace(moved, body=body)
+
+
+def _loops(stage: Stage, last: Axis, lanes: int) -> Block:
+    """`stage`, whose body is loops already, with `last` innermost."""
+    lane, allocations = Var("lane", lower=0, upper=lanes - 1), tuple[Statement, ...]()
+    if lanes > 1 and Allocate in stage.kinds:
+        allocations, stage = _widened(stage, lane, lanes)
+    outer = [other for other in stage.axes if other.var is not last.var]
     accumulator = Accumulator(stage.reduction.combiner, lanes) if stage.reduction else None
 
     def step(start: Index, mask: Expr = TRUE) -> Block:
         if lanes == 1:
             adding = (accumulator.add(stage.reduced_values),) if accumulator else ()
-            return substitute((*body, *adding), {last.var: start})
-        vector = Vectorizer(body, {last.var: start + Lane(lanes)}, lanes, mask)
+            return substitute((*stage.body, *adding), {last.var: start})
+        vector = Vectorizer(stage.body, {last.var: start + Lane(lanes), lane: Lane(lanes)}, lanes, mask)
         terms = [vector.value(value) for value in stage.reduced_values]
         return (*vector.body, accumulator.add(terms, mask)) if accumulator else vector.body
 
     steps, rest = index.plain(last.extent // lanes), index.plain(last.extent % lanes)
     whole: Callable[[Index], Block] = lambda number: step(number * lanes)  # noqa: E731
+    written = {place for place in stage.writes if isinstance(place, Buffer)}
+    is_repeatable = written & stage.reads <= {buffer for item in allocations for buffer in item.targets}
     if accumulator:
         loop = accumulator.loop(steps, whole, index.product(other.extent for other in outer), last.var.name)
+    elif rest != 0 and is_repeatable and index.proves(as_expr(last.extent) >= lanes):
+        # The last vector moves back to end with the axis, which needs neither a mask nor code of its own.
+        start = Var(last.var.name, lower=0, upper=last.extent - lanes)
+        body, rest = step(start), 0
+        loop = repeat(
+            index.ceil_divide(last.extent, lanes),
+            lambda number: (Assign.one(start, index.minimum(number * lanes, last.extent - lanes)), *body),
+        )
     else:
         loop = repeat(steps, whole, last.var.name)
     if rest != 0:
         loop += when(rest > 0, step(last.extent - rest, first_lanes(lanes, rest)))
-    loops = nest(outer, loop)
+    loops = (*allocations, *nest(outer, loop))
     if stage.reduction is None or accumulator is None:
         return loops
     merged = across_lanes(stage.reduction.combiner, accumulator.values)

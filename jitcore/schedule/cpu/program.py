@@ -8,6 +8,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.expr import Index, Var
 from jitcore.ir.loop import Kernel, LoopProgram
+from jitcore.ir.origin import operations_in
 from jitcore.ir.stage import (
     Stage,
     StageProgram,
@@ -16,14 +17,29 @@ from jitcore.ir.stage import (
     reduces_columns,
     work,
 )
-from jitcore.ir.statement import Block, Statement, all_statements, map_blocks, map_expressions, nest
-from jitcore.schedule import vecmath
+from jitcore.ir.statement import (
+    ArrayView,
+    Block,
+    Statement,
+    all_statements,
+    map_blocks,
+    map_expressions,
+    map_statements,
+    nest,
+    when,
+)
+from jitcore.lower.recurrences import Accumulation, as_accumulation, as_scan
+from jitcore.schedule import accumulations, vecmath
+from jitcore.schedule.borders import split_borders
 from jitcore.schedule.cpu.contraction import as_tiled, tile_contraction
 from jitcore.schedule.cpu.narrowing import narrow_operands
-from jitcore.schedule.loops import as_loops, lane_axis
+from jitcore.schedule.lanes import lane_axis
+from jitcore.schedule.loops import as_loops, recurrence_in_lanes, unroll_short_axes
 from jitcore.schedule.outline import outline
 from jitcore.schedule.partition import partition
 from jitcore.schedule.reductions import by_rows, slice_stage, split_reduction
+from jitcore.schedule.scans import split_scan
+from jitcore.schedule.sweeps import sweep_rows
 from jitcore.target import CpuTarget
 
 # Enough tasks for a thread that is delayed, or has the longer rows, to be relieved by the others.
@@ -34,6 +50,10 @@ _GRANULE = 64
 _LONG_ROW = 8192
 # A multiply-add in a register tile costs a fraction of an operation that streams through memory.
 _CONTRACTION_DISCOUNT = 8
+# Positions of a scan that a task takes at a time. They are read twice, the second time from its cache.
+_SCAN_PIECE = 1 << 15
+# A task's own table has to be cleared and merged, which this many updates for each slot pay for.
+_UPDATES_PER_SLOT = 4
 
 
 def schedule_cpu(program: StageProgram, target: CpuTarget) -> LoopProgram:
@@ -46,13 +66,14 @@ class _Scheduler:
         self.cells: dict[Var, Buffer] = {}
 
     def run(self) -> LoopProgram:
-        body = self._split_reductions(narrow_operands(self.program.body))
+        body = map_statements(narrow_operands(self.program.body), unroll_short_axes)
+        body = self._share_recurrences(map_statements(body, split_borders))
         if not self.target.native_host:
             divided = partition(replace(self.program, body=body), self._is_small)
             body, self.cells = divided.body, divided.cells
         return LoopProgram(self.program.signature, self._host(body), ())
 
-    def _tasks(self, stage: Stage) -> Index:
+    def _tasks(self, stage: Statement) -> Index:
         """How many tasks the stage is worth, which may depend on sizes at run time."""
         known = frozenset(var for var in stage.reads - stage.writes if isinstance(var, Var))
         amount = work(stage, known if self.target.native_host else None)
@@ -67,16 +88,31 @@ class _Scheduler:
         stages = (item for item in all_statements([statement]) if isinstance(item, Stage))
         return all(stage.reduction or self._tasks(stage) == 1 for stage in stages)
 
-    def _split_reductions(self, block: Block) -> Block:
+    def _share_recurrences(self, block: Block) -> Block:
+        """Cuts the large reductions, scans and accumulations into pieces that do not depend on each other."""
         result: list[Statement] = []
         for statement in block:
-            if not isinstance(statement, Stage):
-                result.append(map_blocks(statement, self._split_reductions))
-            elif (tasks := self._tasks(statement)) != 1 and self._reduces_few(statement):
-                result += split_reduction(statement, tasks, _GRANULE)
+            if isinstance(statement, Stage):
+                tasks = self._tasks(statement)
+                splits = tasks != 1 and self._reduces_few(statement)
+                result += split_reduction(statement, tasks, _GRANULE) if splits else (statement,)
+            elif (scan := as_scan(statement)) and index.typical(self._tasks(statement)) > 2:
+                even = index.ceil_divide(scan.axis.extent, self.target.threads * _GRANULE) * _GRANULE
+                result += split_scan(scan, self.target.threads, index.clamp(even, _GRANULE, _SCAN_PIECE))
+            elif (tally := as_accumulation(statement)) and index.typical(tables := self._tables(tally)) > 1:
+                result += when(tables > 1, accumulations.split_accumulation(tally, tables), [statement])
             else:
-                result.append(statement)
+                result.append(map_blocks(statement, self._share_recurrences))
         return tuple(result)
+
+    def _tables(self, tally: Accumulation) -> Index:
+        stage, buffers = accumulations.as_stage(tally), {update.store.buffer for update in tally.updates}
+        # What lies between the elements of a strided argument is not ours to write, even with the same value.
+        views = (view for view in self.program.signature.arguments if isinstance(view, ArrayView))
+        if any(view.buffer in buffers and view.span != index.product(view.shape) for view in views):
+            return 1
+        slots = index.maximum(sum(buffer.size for buffer in buffers) * _UPDATES_PER_SLOT, 1)
+        return index.clamp(index.minimum(self._tasks(stage), stage.points // slots), 1, self.target.threads)
 
     def _reduces_few(self, stage: Stage) -> bool:
         """Whether only the reduced axes have enough work to share out."""
@@ -93,6 +129,10 @@ class _Scheduler:
         for statement in block:
             if isinstance(statement, Stage):
                 result += self._stage(statement)
+            elif self.target.vector_bytes and (
+                loops := recurrence_in_lanes(statement, self.target.vector_bytes)
+            ):
+                result += map_expressions(loops, self._math)
             else:
                 result.append(statement.map(self._math, self._host))
         return tuple(result)
@@ -117,7 +157,7 @@ class _Scheduler:
             ):
                 result += as_loops(by_rows(statement), self.target.vector_bytes)
             elif statement.axes:
-                result += as_loops((statement,), self.target.vector_bytes)
+                result += as_loops(sweep_rows(statement) or (statement,), self.target.vector_bytes)
             else:
                 result += self._serial(statement.body)
         return tuple(result)
@@ -151,6 +191,7 @@ class _Scheduler:
         kernel = Kernel(
             f"{family} {stage.label}", family, piece.var, worker, body, only_copies=stage.only_copies
         )
+        kernel = replace(kernel, operations=operations_in(stage))
         copies, copy = (1, 0) if tasks == 1 else (self.target.threads, worker)
         return outline(
             kernel,
