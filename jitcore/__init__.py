@@ -26,6 +26,8 @@ from jitcore.tracing.operator import op
 
 if TYPE_CHECKING:
     from jitcore.model import Model, load, save
+    from jitcore.tools.profiling import profile
+    from jitcore.tools.timing import measure, warmed
 
 __all__ = [
     "Accelerator",
@@ -51,17 +53,26 @@ __all__ = [
     "elementwise",
     "jit",
     "load",
+    "measure",
     "op",
     "ops",
+    "profile",
     "register_backend",
     "save",
     "synchronize",
     "to_device",
+    "warmed",
 ]
+
+# Programs that only use `jit` should not pay for these. The file formats need flatbuffers and the schema.
+_LAZY = {
+    **dict.fromkeys(["Model", "load", "save"], "model"),
+    **dict.fromkeys(["measure", "warmed"], "tools.timing"),
+    "profile": "tools.profiling",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # The file formats need flatbuffers and the schema, which programs that only use `jit` should not pay for.
-    if name not in ("Model", "load", "save"):
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, getattr(importlib.import_module("jitcore.model"), name))
+    return globals().setdefault(name, getattr(importlib.import_module(f"jitcore.{_LAZY[name]}"), name))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
-import os
+import logging
 import traceback
 import types
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, cast, overload
 
 import numpy as np
 
 from jitcore.backends import registry
+from jitcore.backends.array_interface import ArrayInterface
 from jitcore.backends.base import DeviceArray, Executable
 from jitcore.compiler import Compiled, Compiler, compiling
-from jitcore.environment.options import as_environment, entered
+from jitcore.environment import Tag
+from jitcore.environment.options import as_environment, debug_level, entered
 from jitcore.errors import (
     FallbackWarning,
     ForkedError,
@@ -33,14 +36,19 @@ from jitcore.explain import Explanation
 from jitcore.frontend.capture import Capture, Tracer, is_certain
 from jitcore.frontend.dispatch import MISS, Dispatcher, make_dispatcher
 from jitcore.frontend.inputs import History
+from jitcore.frontend.packages import package_of
+from jitcore.interop.methods import Method
+from jitcore.interop.tensors import adopt_tensors
 from jitcore.ir import graph
 from jitcore.ir.dtypes import dtype_of
 from jitcore.placement import adopt_arrays
+from jitcore.tools.recompiles import Assumptions
 from jitcore.tracing.builder import is_tracing
 from jitcore.tracing.operator import Operator
 from jitcore.tracing.regions import as_unsupported
 
 Parameters = ParamSpec("Parameters")
+Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
 
 # Beyond this many, the specialization that went unused the longest is dropped.
@@ -68,6 +76,8 @@ class Jitted(Generic[Parameters, Result]):
         self._dispatchers: tuple[Dispatcher, ...] = ()
         self._warned: set[str] = set()
         self._hits = self._traces = self._compiles = 0
+        self._assumptions: Assumptions | None = None
+        self._recompiles: collections.deque[str] = collections.deque(maxlen=MAX_SPECIALIZATIONS)
 
     def __call__(self, /, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         result: Result = self._latest(arguments, keywords)
@@ -76,8 +86,39 @@ class Jitted(Generic[Parameters, Result]):
         self._hits += 1
         return result
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Jitted[Concatenate[Any, Rest], Result], instance: object, owner: type | None = None
+    ) -> Jitted[Rest, Result]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else Method(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from jitcore.interop.pickling import reduce_jitted  # loads cloudpickle
+
+        return reduce_jitted(self)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._name}>"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that `jit` was given."""
+        backend, env, fastmath = self._compiler.backend, self._compiler.env, self._compiler.fastmath
+        return {"backend": backend, "env": env, "strict": self._strict, "fastmath": fastmath}
+
+    @property
+    def recompiles(self) -> tuple[str, ...]:
+        """Why each trace after the first was needed, by what had changed since the one before."""
+        return tuple(self._recompiles)
 
     def cache_info(self) -> CacheInfo:
         """How many calls found compiled code, how many were traced, and how many programs were built."""
@@ -99,7 +140,17 @@ class Jitted(Generic[Parameters, Result]):
             capture = self._capture(*self._adopted(arguments, keywords) or (arguments, keywords))
             if capture.graph is None:
                 return Explanation(self._name, fallbacks=(str(_located(capture.error)),))
-            return self._compiler.explain(capture.graph, _examples(capture))
+            explanation = self._compiler.explain(capture.graph, _examples(capture))
+        return dataclasses.replace(explanation, recompiles=self.recompiles)
+
+    def verify(self, /, *arguments: Any, **keywords: Any) -> None:
+        """Raises `AssertionError` unless this call returns and writes what it does in plain NumPy.
+
+        Both runs are on copies of the arguments. Any other side effect happens twice.
+        """
+        from jitcore.tools.verification import verify  # loads numpy.testing
+
+        verify(self, *self._adopted(arguments, keywords) or (arguments, keywords))
 
     @property
     def _name(self) -> str:
@@ -129,7 +180,8 @@ class Jitted(Generic[Parameters, Result]):
         return result
 
     def _adopted(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any] | None:
-        items = adopt_arrays([*arguments, *keywords.values()])
+        given = [*arguments, *keywords.values()]
+        items = adopt_arrays(given) or adopt_tensors(given)
         if items is None:
             return None
         return tuple(items[: len(arguments)]), dict(zip(keywords, items[len(arguments) :], strict=True))
@@ -152,8 +204,15 @@ class Jitted(Generic[Parameters, Result]):
         return capture
 
     def _specialize(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Dispatcher:
+        options = self._compiler.options
+        if options.get(Tag.DISABLE) and (plain := _in_numpy(self.traced_function)):
+            return functools.partial(self._run_plainly, plain, entered.get())
         self._traces += 1
         capture = self._capture(arguments, keywords)
+        if self._assumptions:
+            self._recompiles.append(f"{user_position()}: {self._assumptions.broken_by(arguments, keywords)}")
+            options.log(logging.INFO, f"{self._name} is traced again at {self._recompiles[-1]}")
+        self._assumptions = Assumptions(self.traced_function, capture)
         if capture.graph is None:
             # Only text is kept, since the error's traceback would keep the arguments alive.
             assert capture.error is not None
@@ -170,6 +229,7 @@ class Jitted(Generic[Parameters, Result]):
                 if self._strict:
                     raise UnsupportedError(node.position.describe(reason))
                 self._warn(f"{reason}, so it is called from the compiled code", node.position)
+        _guard_device_writes(capture, capture.graph)
         executable = self._compile(capture.graph, _examples(capture))
         # What was compiled inside one `with Environment` does not serve outside it, or inside another.
         guards = capture.world.guards
@@ -189,6 +249,14 @@ class Jitted(Generic[Parameters, Result]):
         self._compiles += compiled.was_built
         return compiled.executable
 
+    def _run_plainly(
+        self, plain: Callable[..., Any], within: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        if entered.get() != within:
+            return MISS
+        arguments, keywords = self._adopted(arguments, keywords) or (arguments, keywords)
+        return plain(*arguments, **keywords)
+
     def _run_eagerly(self, cause: str, position: Position, /, *arguments: Any, **keywords: Any) -> Any:
         function: Callable[..., Any] = self.traced_function
         result = function(*arguments, **keywords)
@@ -207,12 +275,31 @@ class Jitted(Generic[Parameters, Result]):
             warnings.warn_explicit(message, FallbackWarning, position.file, position.line)
 
 
+def _in_numpy(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """`function` without the compiler, unless it is one of our own that only exist as traces."""
+    if isinstance(function, Operator) and package_of(function.definition) != "jitcore":
+        return lambda *arguments, **options: function.eagerly(arguments, options)
+    return None if package_of(type(function)) == "jitcore" and not isinstance(function, Jitted) else function
+
+
+def _guard_device_writes(capture: Capture, whole: graph.Graph) -> None:
+    for item in capture.world.inputs.items:
+        if isinstance(item.example, DeviceArray) and item.declaration.value in whole.writes:
+            if item.example.stands_for_view:
+                message = (
+                    "a slice or other view of a device array is a copy, so this write would not reach the "
+                    "original; assign to the original, as in x[1:] = x[1:] + 1, or write to a .copy()"
+                )
+                raise error_like(ValueError, user_position().describe(message))
+            capture.world.guard(f"not {item.source}.stands_for_view")
+
+
 def _located(error: Exception | None) -> Exception:
     """`error` with the user's line in its message, and with our own frames taken out of its traceback."""
     assert error is not None
     if isinstance(error, JitcoreError):
         error.args = (user_position(error.__traceback__).describe(str(error)),)
-    if os.environ.get("JITCORE_DEBUG", "0") != "0":
+    if debug_level():
         return error
     trace = None
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
@@ -297,13 +384,15 @@ def to_device(array: Any, backend: str | None = None, env: Any = None) -> Device
     The device is that of the backend asked for, if it has one, and otherwise OpenCL's.
     """
     compiler = Compiler(backend, as_environment(env))
-    (array,) = adopt_arrays([array]) or [array]
+    (array,) = adopt_arrays([array]) or adopt_tensors([array]) or [array]
     if isinstance(array, DeviceArray):
         return array
     if isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
         raise UnsupportedError(
             f"a {type(array).__name__} would lose its meaning on a device; pass a plain array"
         )
+    if compiler.options.get(Tag.DISABLE):
+        return cast(DeviceArray, np.array(array))
     array = np.asarray(array, order="C")
     return compiler.device().upload(array.astype(dtype_of(array.dtype.newbyteorder("=")).numpy, copy=False))
 
@@ -322,3 +411,12 @@ def _jitted_operator(operator: Operator) -> Jitted[..., Any]:
 Operator.run_alone = staticmethod(
     lambda operator, arguments, options: _jitted_operator(operator)(*arguments, **options)
 )
+
+
+def _apply_on_device(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    from jitcore.interop.device_operations import apply  # which builds on this module
+
+    return apply(function, arguments, keywords)
+
+
+ArrayInterface.apply = staticmethod(_apply_on_device)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jitcore.backends.base import Backend, Executable, Listing
-from jitcore.ir import graph
+from jitcore.ir.graph import Callback, Graph, all_nodes
 from jitcore.ir.loop import LoopProgram
+from jitcore.ir.origin import operation_names
 from jitcore.ir.printer import Printer
 
 
@@ -24,12 +25,15 @@ class Explanation:
     library_calls: tuple[str, ...] = ()
     fallbacks: tuple[str, ...] = ()
     listings: tuple[Listing, ...] = ()
+    recompiles: tuple[str, ...] = ()
+    graph: Graph | None = field(default=None, compare=False)
+    program: LoopProgram | None = field(default=None, compare=False)
 
     @staticmethod
     def of(
-        whole: graph.Graph, backend: Backend, reason: str, program: LoopProgram, executable: Executable
+        whole: Graph, backend: Backend, reason: str, program: LoopProgram, executable: Executable
     ) -> Explanation:
-        callbacks = [node for node in graph.all_nodes(whole.nodes) if isinstance(node, graph.Callback)]
+        callbacks = [node for node in all_nodes(whole.nodes) if isinstance(node, Callback)]
         printer = Printer()
         return Explanation(
             whole.name,
@@ -44,23 +48,48 @@ class Explanation:
             tuple(f"{node.position}: {node.description}" for node in callbacks if not node.fallback),
             tuple(f"{node.position}: {node.description}" for node in callbacks if node.fallback),
             executable.listings,
+            graph=whole,
+            program=program,
         )
 
-    def __str__(self) -> str:
-        lines = [
-            f"{self.function} runs on {self.backend} ({self.reason})"
-            if self.backend
-            else f"{self.function} runs in NumPy"
-        ]
-        for title in ("kernels", "copies", "workspace", "library_calls", "fallbacks"):
-            entries = getattr(self, title)
+    @property
+    def headline(self) -> str:
+        where = f"on {self.backend} ({self.reason})" if self.backend else "in NumPy"
+        return f"{self.function} runs {where}"
+
+    def sections(self) -> dict[str, tuple[str, ...]]:
+        """The entries under each title. A kernel's has its number, and the operations fused into it."""
+        kernels = tuple(
+            f"#{number} {kernel.name}"
+            + (f" ({', '.join(names)})" if (names := operation_names(kernel.operations)) else "")
+            for number, kernel in enumerate(self.program.kernels if self.program else ())
+        )
+        titles = ("copies", "workspace", "library_calls", "fallbacks", "recompiles")
+        return {"kernels": kernels} | {title.replace("_", " "): getattr(self, title) for title in titles}
+
+    def summary(self) -> str:
+        """The report without the generated source."""
+        lines = [self.headline]
+        for title, entries in self.sections().items():
             lines += [
-                f"{title.replace('_', ' ')}: {len(entries) or 'none'}",
+                f"{title}: {len(entries) or 'none'}",
                 *(textwrap.indent(entry, "  ") for entry in entries),
             ]
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        lines = [self.summary()]
         for listing in self.listings:
             options = [f"build options: {' '.join(listing.options)}"] if listing.options else []
             lines += ["", f"--- {listing.title}", *options, listing.source.rstrip()]
         return "\n".join(lines)
 
     __repr__ = __str__
+
+    def html(self) -> str:
+        """The report with a drawing of the graph, as HTML that has no script and loads nothing."""
+        from jitcore.tools.page import page  # which programs that show no page need not import
+
+        return page(self)
+
+    _repr_html_ = html

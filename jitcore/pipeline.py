@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import TypeVar
 
+from jitcore.environment.options import debug_level
 from jitcore.ir.graph import Graph
 from jitcore.ir.loop import LoopProgram
 from jitcore.ir.printer import Printer
@@ -59,13 +59,13 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
 
 def _after(name: str, program: Level) -> Level:
     """JITCORE_DEBUG=1 verifies the IR after each pass, and 2 prints it too."""
-    level = os.environ.get("JITCORE_DEBUG", "0")
-    if level == "2":
+    level = debug_level()
+    if level == 2:
         print(
             f"# after {name}\n{program if isinstance(program, Graph) else Printer().program(program)}\n",
             file=sys.stderr,
         )
-    if level in ("1", "2"):
+    if level:
         if isinstance(program, Graph):
             verify_graph(program)
         elif isinstance(program, StageProgram):

@@ -26,6 +26,11 @@ def command(line):
     return CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
 
+@pytest.fixture(autouse=True)
+def without_debugging(monkeypatch):
+    monkeypatch.delenv("JITCORE_DEBUG")
+
+
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -6,12 +6,14 @@ import abc
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jitcore.backends.array_interface import ArrayInterface
 from jitcore.environment import Accelerator, Tag
+from jitcore.errors import error_like
 from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.target import Target
 
@@ -95,7 +97,7 @@ class CachingBackend(Backend):
         return self.load(self.build(program, options), program.resources)
 
 
-class DeviceArray(abc.ABC):
+class DeviceArray(ArrayInterface):
     """An array in a device's memory. Results of calls on it stay there; `np.asarray` reads it back."""
 
     def __init__(
@@ -104,25 +106,13 @@ class DeviceArray(abc.ABC):
         self.backend, self.shape, self.dtype = backend, shape, dtype
         self.steps = steps  # strides in elements; the axes may be in any order
 
-    @abc.abstractmethod
-    def download(self) -> NDArray[Any]: ...
-
     @property
     def strides(self) -> tuple[int, ...]:
         return tuple(step * self.dtype.itemsize for step in self.steps)
 
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ValueError("a device array cannot be read without a copy")
-        return np.asarray(self.download(), dtype)
+    def __reduce__(self) -> NoReturn:
+        raise error_like(TypeError, "a device array cannot be pickled; read it back with np.asarray")
 
     def __repr__(self) -> str:
-        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, backend={self.backend.name!r})"
+        values = np.array2string(self.download(), separator=", ", prefix="DeviceArray(")
+        return f"DeviceArray({values}, dtype={self.dtype}, backend={self.backend.name!r})"

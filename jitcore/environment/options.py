@@ -6,6 +6,7 @@ import contextvars
 import difflib
 import logging
 import os
+import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -16,6 +17,14 @@ from jitcore.errors import error_like
 
 _PREFIX = "JITCORE_"
 logger = logging.getLogger("jitcore")
+
+
+def debug_level() -> int:
+    """JITCORE_DEBUG: 1 prints each decision, verifies the IR and keeps whole tracebacks; 2 prints the IR."""
+    text = os.environ.get("JITCORE_DEBUG", "").strip() or "0"
+    if text not in ("0", "1", "2"):
+        raise error_like(ValueError, f"JITCORE_DEBUG cannot be {text!r}: it must be 0, 1 or 2")
+    return int(text)
 
 
 def _as_tag(key: Tag | str) -> Tag:
@@ -96,6 +105,8 @@ class EnvironmentOptions(Mapping[Tag, Any]):
 
     def log(self, level: int, message: str) -> None:
         """Logs to the "jitcore" logger. A minimum severity among the options takes the place of its level."""
+        if debug_level():
+            print(f"jitcore: {message}", file=sys.stderr)
         severity = self.given.get(Tag.MIN_LOGGER_SEVERITY)
         if logger.isEnabledFor(level) if severity is None else level >= severity:
             logger.handle(logger.makeRecord(logger.name, level, __file__, 0, message, (), None))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jitcore.errors import Position
-from jitcore.ir.graph import Node
+from jitcore.ir.graph import Call, Node
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import Statement, all_statements
 
@@ -16,10 +17,6 @@ class Origin(Position):
     """A primitive's position, with the node that stood for it before operators were decomposed."""
 
     operation: Node
-
-    @staticmethod
-    def of(operation: Node) -> Origin:
-        return Origin(operation.position.file, operation.position.line, operation)
 
 
 class Label(str):
@@ -43,6 +40,17 @@ class Label(str):
 
 def operations_in(statement: Statement) -> frozenset[Node]:
     return _operations(item.label for item in all_statements([statement]) if isinstance(item, Stage))
+
+
+def operation_name(node: Node) -> str:
+    return str(node.operator.name) if isinstance(node, Call) else type(node).__name__.lower()
+
+
+def operation_names(operations: Iterable[Node]) -> tuple[str, ...]:
+    """Each name once, with a count where it repeats. Named operators come before bare primitives."""
+    ordered = sorted((not isinstance(node, Call), operation_name(node)) for node in operations)
+    counts = collections.Counter(name for _, name in ordered)
+    return tuple(name if count == 1 else f"{count} {name}" for name, count in counts.items())
 
 
 def _operations(labels: Iterable[str]) -> frozenset[Node]:

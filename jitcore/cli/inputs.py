@@ -1,0 +1,116 @@
+"""Turns what is given on the command line into the arguments of a model or function."""
+
+from __future__ import annotations
+
+import ast
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+import jitcore
+
+
+def model_inputs(model: jitcore.Model, words: Sequence[str]) -> list[NDArray[Any]]:
+    """An input that is not given by name or number takes the next file that has neither."""
+    if not words:
+        random = np.random.default_rng(0)
+        return [_random_array(random, info.shape, info.dtype) for info in model.inputs]
+    names = [info.name for info in model.inputs]
+    named, unnamed = _gathered(words, names)
+    if len(names) == len(named) == 1 and not unnamed:
+        return [*named.values()]  # whatever it is called, there is no other that it could be
+    inputs = []
+    for number, name in enumerate(names):
+        key = next((key for key in (name, f"in{number}") if key in named), None)
+        if key is None and not unnamed:
+            hint = f"a .npy file, or a .npz file with the key {name} or in{number}"
+            others = f"; the keys given are {', '.join(named)}" if named else ""
+            raise click.ClickException(f"input {number} ({name}) is missing: give {hint}{others}")
+        inputs.append(unnamed.pop(0) if key is None else named[key])
+    return inputs + unnamed  # the model reports any that are left over
+
+
+def _gathered(
+    words: Sequence[str], names: Sequence[str]
+) -> tuple[dict[str, NDArray[Any]], list[NDArray[Any]]]:
+    named: dict[str, NDArray[Any]] = {}
+    unnamed: list[NDArray[Any]] = []
+    for word in words:
+        label = next((name for name in names if word.startswith(f"{name}=")), None)
+        path = Path(word if label is None else word.removeprefix(f"{label}="))
+        positional, found = _read_arrays(path)
+        if label is not None:
+            if len(arrays := [*positional, *found.values()]) != 1:
+                raise click.ClickException(f"{path}: {label} takes one array, and this has {len(arrays)}")
+            positional, found = [], {label: arrays[0]}
+        if repeated := named.keys() & found.keys():
+            raise click.ClickException(f"{path}: an earlier file has {', '.join(sorted(repeated))} too")
+        unnamed += positional
+        named |= found
+    return named, unnamed
+
+
+def _read_arrays(path: Path) -> tuple[list[NDArray[Any]], dict[str, NDArray[Any]]]:
+    """The arrays without names, which `np.savez` calls arr_0, arr_1, ..., and those with."""
+    with path.open("rb") as file:
+        try:
+            contents = np.load(file)
+            named = {"arr_0": contents} if isinstance(contents, np.ndarray) else dict(contents)
+        except (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error):
+            message = "not a complete .npy or .npz file of numbers (pickled objects are not read)"
+            raise click.ClickException(f"{path}: {message}") from None
+    # Archivers add members of their own, such as __MACOSX/, which NumPy gives as bytes.
+    named = {key: item for key, item in named.items() if isinstance(item, np.ndarray)}
+    positional: list[NDArray[Any]] = []
+    while (key := f"arr_{len(positional)}") in named:
+        positional.append(named.pop(key))
+    return positional, named
+
+
+def function_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
+    """Each word is a file of arrays, a random array such as float32[64,3], or a Python literal."""
+    arguments: list[Any] = []
+    keywords: dict[str, Any] = {}
+    random = np.random.default_rng(0)
+    for word in words:
+        name, _, text = word.partition("=") if re.match(r"\w+=", word) else ("", "", word)
+        named: dict[str, Any] = {}
+        if text.lower().endswith((".npy", ".npz")):
+            values, named = _read_arrays(Path(text))
+            values, named = [*map(_native, values)], {key: _native(item) for key, item in named.items()}
+        else:
+            values = [_value(text, random)]
+        if name and len(values := [*values, *named.values()]) != 1:
+            raise click.ClickException(f"{text}: {name} takes one array, and this has {len(values)}")
+        arguments += [] if name else values
+        keywords |= {name: values[0]} if name else named
+    return arguments, keywords
+
+
+def _native(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _value(text: str, random: np.random.Generator) -> Any:
+    try:
+        if match := re.fullmatch(r"(\w+)\[([\d, ]*)\]", text):
+            return _random_array(random, [*map(int, re.findall(r"\d+", match[2]))], np.dtype(match[1]))
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError):
+        kinds = "a .npy or .npz file, an array such as float32[64,3], or a Python literal"
+        raise click.ClickException(f"{text} is not {kinds}") from None
+
+
+def _random_array(random: np.random.Generator, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    # Integers are often indices, for which 0 and 1 are the safest choice.
+    return np.asarray(
+        random.standard_normal(shape) if dtype.kind in "fc" else random.integers(2, size=shape), dtype
+    )

@@ -1,0 +1,1 @@
+"""Ways to see what compiled code does: drawings, profiles, timings, and comparisons with NumPy."""
