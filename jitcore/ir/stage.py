@@ -48,12 +48,14 @@ class Stage(Statement):
     """Runs `body` at every point of `axes`, in any order. What it assigns or allocates is each point's own.
 
     The axes are listed from outermost to innermost in memory, and no extent depends on another axis.
+    The points of a `coarse` stage are shares of some larger work, which are only good for threads.
     """
 
     axes: tuple[Axis, ...]
     body: Block
     reduction: Reduction | None = None
     label: str = ""
+    coarse: bool = False
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

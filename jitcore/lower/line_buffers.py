@@ -155,7 +155,14 @@ def _pipeline(
         is_due = (at >= first[rows]) & (start + at >= 0) & (start + at < rows.axis.extent)
         body += when(is_due, (Assign.one(row, start + at), *make_stage(one.axes, one.body, label=one.label)))
     label = Label.joined(*(rows.statement.label for rows in grid[::-1] if isinstance(rows.statement, Stage)))
-    return (Stage((task,), (*map(Allocate, lines), For(step, relocate(tuple(body), moves))), label=label),)
+    return (
+        Stage(
+            (task,),
+            (*map(Allocate, lines), For(step, relocate(tuple(body), moves))),
+            label=label,
+            coarse=True,
+        ),
+    )
 
 
 def _in_line(line: Buffer, dimension: int, indices: tuple[Expr, ...]) -> Load:

@@ -42,6 +42,8 @@ from jitcore.lower import dependence
 # How far back a stage looks for a partner, and how many operations a merged body may have.
 _WINDOW = 40
 _MAX_COST = 1000
+# Every pair of statements is checked for dependences, so this keeps the time linear.
+_MAX_STATEMENTS = 48
 # Below this many operations, nothing is lost by running on one thread or work-group.
 _SMALL_WORK = 1 << 15
 
@@ -100,7 +102,9 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
     shared = {place for place in (first.reads | first.writes) & second.reads if isinstance(place, Buffer)}
     pairs = zip(first.extents, second.extents, strict=False)
     depth = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    if not shared or not depth or scalar.cost(all_expressions([first, second])) > _MAX_COST:
+    if not shared or not depth or len([*all_statements([first, second])]) > _MAX_STATEMENTS:
+        return None
+    if scalar.cost(all_expressions([first, second])) > _MAX_COST:
         return None
     if first.reduction and not second.reads.isdisjoint(first.reduction.results):
         return None

@@ -72,7 +72,7 @@ def step_of(value: Expr, old: Expr) -> Step | None:
         (operation,) = operations
         terms = [step.term if step else _identity(operation, old.dtype) for step in steps]
         return Step(operation, scalar.select(condition, *terms))
-    operation = "add" if value.operation == "subtract" else value.operation
+    operation = "add" if value.operation == "subtract" and value.dtype.is_integer else value.operation
     exact = () if value.dtype.is_float else ("multiply", "and", "or", "xor")
     if operation not in ("add", "minimum", "maximum", *exact):
         return None

@@ -190,7 +190,7 @@ class _Tiling:
             task = Axis.over(pieces - number, "tile")
             body = self._task(task.var, number, pieces, first, steps, height)
             label = Label.joined(*(item.label for item in self.body if isinstance(item, Stage)))
-            return (Stage((task,), body, label=label),)
+            return (Stage((task,), body, label=label, coarse=True),)
 
         phases = repeat(2 if self.is_skewed and pieces != 1 else 1, phase, "phase")
         if not self.carried:

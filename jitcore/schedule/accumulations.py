@@ -46,7 +46,11 @@ def split_accumulation(tally: Accumulation, pieces: Index) -> Block:
         merging.append(Stage((slot,), (For(again, (Store.at(buffer, [slot.var], merged),)),)))
     (loop,) = nest(part.axes, relocate(part.body, moves))
     assert isinstance(loop, For)
-    return (*tables, Stage((piece,), (*clearing, replace(loop, order=Order.ACCUMULATION))), *merging)
+    return (
+        *tables,
+        Stage((piece,), (*clearing, replace(loop, order=Order.ACCUMULATION)), coarse=True),
+        *merging,
+    )
 
 
 def _element(table: Buffer, start: Index, indices: tuple[Expr, ...]) -> Load:

@@ -73,7 +73,8 @@ def _trips(statements: Iterable[Statement]) -> int:
 def _plan(stage: Stage) -> tuple[float, Axis | None]:
     if stage not in _plans:
         choices: list[tuple[float, Axis | None]] = []
-        if all(_fits_in_lanes(item) for item in all_statements(stage.body) if isinstance(item, Allocate)):
+        allocations = (item for item in all_statements(stage.body) if isinstance(item, Allocate))
+        if not stage.coarse and all(map(_fits_in_lanes, allocations)):
             choices = [(_cost_in_lanes(stage, axis), axis) for axis in reversed(stage.axes)]
         _plans[stage] = min([*choices, (_cost_in_turn(stage), None)], key=lambda choice: choice[0])
     return _plans[stage]

@@ -56,14 +56,16 @@ def as_loops(block: Block, vector_bytes: int) -> Block:
     for statement in block:
         if isinstance(statement, Stage):
             result += _versioned_loops(statement, vector_bytes)
-        elif vector_bytes and (vectors := recurrence_in_lanes(statement, vector_bytes)):
+        elif vectors := recurrence_in_lanes(statement, vector_bytes):
             result += vectors
         else:
-            result += _stop_when_settled(map_blocks(statement, lambda inner: as_loops(inner, vector_bytes)))
+            result += stop_when_settled(map_blocks(statement, lambda inner: as_loops(inner, vector_bytes)))
     return tuple(result)
 
 
 def recurrence_in_lanes(loop: Statement, vector_bytes: int) -> Block | None:
+    if not vector_bytes:
+        return None
     if (tally := as_accumulation(loop)) and index.typical(tally.axes[-1].extent) >= 4 * _COSTLY_ADDRESS:
         stage = accumulations.as_stage(tally)
         if scalar.cost(all_expressions([stage])) >= _COSTLY_ADDRESS * len(tally.updates):
@@ -90,7 +92,7 @@ def unroll_short_axes(stage: Statement) -> Block:
     return make_stage(outer, itertools.chain(*copies), label=stage.label)
 
 
-def _stop_when_settled(loop: Statement) -> Block:
+def stop_when_settled(loop: Statement) -> Block:
     """Ends a settling loop at the first iteration that does nothing, in any lane."""
     if not isinstance(loop, For) or loop.order is not Order.SETTLING or not isinstance(loop.body[-1], If):
         return (loop,)
@@ -135,7 +137,7 @@ def _stage_loops(stage: Stage, vector_bytes: int) -> Block:
     lanes = lane_count(stage, axis, vector_bytes)
     outer, stage = with_panels(stage, axis)
     loops = _loops(replace(stage, body=_plain_loops(stage.body)), axis, lanes)
-    return nest(outer, map_statements(loops, _stop_when_settled))
+    return nest(outer, map_statements(loops, stop_when_settled))
 
 
 def _plain_loops(block: Block) -> Block:

@@ -130,7 +130,7 @@ def split_reduction(stage: Stage, pieces: Index, granule: int) -> Block:
         Store.at(buffer, [piece.var * size + offset], var)
         for buffer, var in zip(partials, results, strict=True)
     ]
-    first = Stage((piece, *outer), (part, *stores), label=stage.label)
+    first = Stage((piece, *outer), (part, *stores), label=stage.label, coarse=not outer)
     again = Axis.over(piece.extent, "k")
     values = tuple(Load(buffer, [again.var * size + offset]) for buffer in partials)
     second = make_stage([again], (), replace(reduction, values=values), stage.label)

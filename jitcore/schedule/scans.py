@@ -45,10 +45,12 @@ def split_scan(scan: Scan, pieces: Index, length: Index) -> Block:
             Assign(scan.running, scan.combiner(scan.running, totals)),
         )
         return (
-            Stage((piece,), (*substitute((summing,), place), *keep(totals))),
+            Stage((piece,), (*substitute((summing,), place), *keep(totals)), coarse=True),
             For(piece, carrying),
             Stage(
-                (piece,), (Assign(running, stored), For(part, substitute(stepping, place), order=Order.SCAN))
+                (piece,),
+                (Assign(running, stored), For(part, substitute(stepping, place), order=Order.SCAN)),
+                coarse=True,
             ),
         )
 

@@ -32,6 +32,7 @@ class FunctionWriter(MemoryWriter):
         self.program = program
         self.status = ""
         self._stack: list[str] = []
+        self.sink = self.on_stack("i64")
 
     def on_stack(self, kind: str, count: int = 1, align: int = 8) -> str:
         self._stack.append(f"  {(name := self.fresh())} = alloca {kind}, i64 {count}, align {align}")

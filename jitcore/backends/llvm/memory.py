@@ -36,6 +36,8 @@ def _leading_lanes(guard: Expr, lanes: int) -> int | None:
 
 
 class MemoryWriter(ValueWriter):
+    sink: str  # eight bytes of stack that nothing reads
+
     def address(self, buffer: Buffer, offset: Index) -> str:
         element, offsets = type_of(_stored_type(buffer)), type_of(INDEX, as_expr(offset).lanes)
         return self.emit(
@@ -142,6 +144,14 @@ class MemoryWriter(ValueWriter):
             value = self.emit(f"zext {type_of(BOOL, lanes)} {value} to {type_of(UINT8, lanes)}")
         if store.guard is TRUE or store.guard.lanes > 1:
             self._store(store.buffer, store.indices[0], value, store.guard, lanes)
+        elif lanes == 1:
+            # A guard that follows the data would be mispredicted, so the store always happens, somewhere.
+            places = f"ptr {self.address(store.buffer, store.indices[0])}, ptr {self.sink}"
+            dtype, pointer = (
+                _stored_type(store.buffer),
+                self.emit(f"select i1 {self.value(store.guard)}, {places}"),
+            )
+            self.do(f"store {type_of(dtype)} {value}, ptr {pointer}, align {dtype.size}")
         else:
             self.either(
                 self.value(store.guard),

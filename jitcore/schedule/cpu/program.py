@@ -34,7 +34,7 @@ from jitcore.schedule.borders import split_borders
 from jitcore.schedule.cpu.contraction import as_tiled, tile_contraction
 from jitcore.schedule.cpu.narrowing import narrow_operands
 from jitcore.schedule.lanes import lane_axis
-from jitcore.schedule.loops import as_loops, recurrence_in_lanes, unroll_short_axes
+from jitcore.schedule.loops import as_loops, recurrence_in_lanes, stop_when_settled, unroll_short_axes
 from jitcore.schedule.outline import outline
 from jitcore.schedule.partition import partition
 from jitcore.schedule.reductions import by_rows, slice_stage, split_reduction
@@ -129,12 +129,10 @@ class _Scheduler:
         for statement in block:
             if isinstance(statement, Stage):
                 result += self._stage(statement)
-            elif self.target.vector_bytes and (
-                loops := recurrence_in_lanes(statement, self.target.vector_bytes)
-            ):
+            elif loops := recurrence_in_lanes(statement, self.target.vector_bytes):
                 result += map_expressions(loops, self._math)
             else:
-                result.append(statement.map(self._math, self._host))
+                result += stop_when_settled(statement.map(self._math, self._host))
         return tuple(result)
 
     @property
@@ -145,8 +143,10 @@ class _Scheduler:
         """`block` on one thread."""
         result: list[Statement] = []
         for statement in block:
-            if not isinstance(statement, Stage):
-                result.append(map_blocks(statement, self._serial))
+            if loops := recurrence_in_lanes(statement, self.target.vector_bytes):
+                result += loops
+            elif not isinstance(statement, Stage):
+                result += stop_when_settled(map_blocks(statement, self._serial))
             elif product := as_tiled(statement, self.target):
                 tiled = tile_contraction(product, self.target, 1, statement.label)
                 result += nest(tiled.axes, tiled.body)
@@ -156,10 +156,10 @@ class _Scheduler:
                 and index.typical(statement.extents[-1]) > _GRANULE // 2
             ):
                 result += as_loops(by_rows(statement), self.target.vector_bytes)
-            elif statement.axes:
+            elif statement.axes and not statement.coarse:
                 result += as_loops(sweep_rows(statement) or (statement,), self.target.vector_bytes)
             else:
-                result += self._serial(statement.body)
+                result += nest(statement.axes, self._serial(statement.body))
         return tuple(result)
 
     def _stage(self, stage: Stage) -> Block:
@@ -183,7 +183,7 @@ class _Scheduler:
             body = nest(part.axes, part.body)
         else:
             piece, part = slice_stage(stage, tasks, _GRANULE if lane_axis(stage) is stage.axes[-1] else 1)
-            body = self._serial(make_stage(part.axes, part.body))
+            body = self._serial((part,) if part.coarse else make_stage(part.axes, part.body))
         body = map_expressions(body, self._math)
         if stage.reduction:
             return body  # a small one, whose results the host goes on with
