@@ -159,6 +159,7 @@ def main(names, classes, sizes, dtypes, contenders, also, **options):
 
     machine = {
         "command": " ".join(["python -m bench", *sys.argv[1:]]),
+        "device": options.device,
         "processor": f"{llvmlite.binding.get_host_cpu_name()}, {usable_processors()} usable",
         "python": platform.python_version(),
         "model corpus": "found" if MANIFEST.exists() else "not found",

@@ -8,6 +8,8 @@ STUDY_TITLES = {
     "growth": "Ten times the large size",
     "scaling": "Scaling over physical cores",
 }
+# What a large case is meant to reach, in bytes touched or else in operations.
+LARGE = {"cpu": (100e6, 2e9), "gpu": (500e6, 10e9)}
 _LIMITS = {
     "cache": "GB/s in the cache",
     "large": "GB/s from memory",
@@ -104,12 +106,21 @@ def _grouped(rows):
     return groups
 
 
+def _undersized(results):
+    touched, operations = LARGE[results["machine"]["device"]]
+    large = _grouped(results["rows"]).get("arrays, large", [])
+    names = {row["name"] for row in large if (row["bytes"] or 0) < touched and row["operations"] < operations}
+    limit = f"{touched / 1e6:g} MB and {operations / 1e9:g} GFLOP"
+    return [f"Large cases under both {limit}, for NumPy's sake: {', '.join(sorted(names))}."] if names else []
+
+
 def markdown(results):
     facts = {**results["machine"], **results["versions"]}
     facts |= {_LIMITS[key]: rate / 1e9 for key, rate in results["limits"].items()}
     parts = ["# Benchmarks", "\n".join(f"- {key}: {cell(value)}" for key, value in facts.items())]
     if results["means"]:
         parts += ["## Means", "A ratio is the fastest peer's time over ours.", means_table(results)]
+        parts += _undersized(results)
     for group, rows in _grouped(results["rows"]).items():
         parts += [f"## {group.capitalize()}", "Microseconds per call.", table([*map(_timing_row, rows)])]
     for study, rows in results["studies"].items():

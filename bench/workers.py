@@ -14,6 +14,8 @@ from .references import WrongAnswerError
 from .session import Session, describe
 
 _STATUSES = {WrongAnswerError: "wrong", ModuleNotFoundError: "not installed"}
+# These run no generated code, and take long when many processes start together.
+_UNLIMITED = ("version", "reference")
 
 
 class WorkerError(Exception):
@@ -116,7 +118,7 @@ class Worker(contextlib.AbstractContextManager):
         try:
             self._handle.resume()
             self._connection.send((method, arguments))
-            if not self._connection.poll(None if method == "reference" else self._options.timeout):
+            if not self._connection.poll(None if method in _UNLIMITED else self._options.timeout):
                 self.close()
                 raise WorkerError("timed out", f"no answer to {method} in {self._options.timeout:g} s")
             answer = self._connection.recv()

@@ -3,6 +3,7 @@
 import os
 
 import torch
+import torch._inductor.config
 
 from ..ports import torch_ports
 from .base import Contender, Form, placed, port_of
@@ -16,7 +17,7 @@ class Torch(Contender):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache / "torch")
         os.environ["TRITON_CACHE_DIR"] = str(cache / "triton")
         # No pool of compiling processes, which would not be suspended with this one.
-        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        torch._inductor.config.compile_threads = 1
         torch.set_grad_enabled(False)
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False

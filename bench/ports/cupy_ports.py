@@ -28,4 +28,6 @@ def mandelbrot(x, y, limit):
 
 
 def csr_matvec(starts, columns, values, x):
-    return cupyx.scipy.sparse.csr_matrix((values, columns, starts), (len(starts) - 1, len(x))) @ x
+    matrix = cupyx.scipy.sparse.csr_matrix((values, columns, starts), (len(starts) - 1, len(x)))
+    matrix.has_canonical_format = True  # or it would sort each row first, which the product does not need
+    return matrix @ x

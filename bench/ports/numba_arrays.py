@@ -235,9 +235,9 @@ def heat_1d(u, steps):
     source, target, real = u, np.empty_like(u), u.dtype.type
     target[0], target[-1] = u[0], u[-1]
     for _ in range(steps):
-        left, centre, right, out = source[:-2], source[1:-1], source[2:], target[1:-1]
-        for i in prange(len(out)):
-            out[i] = centre[i] + real(0.25) * (left[i] - real(2) * centre[i] + right[i])
+        left, centre, right = source[:-2], source[1:-1], source[2:]
+        for i in prange(len(centre)):
+            target[np.uint64(i + 1)] = centre[i] + real(0.25) * (left[i] - real(2) * centre[i] + right[i])
         source, target = target, source
     return source
 

@@ -75,8 +75,9 @@ def edit_distance(a, b):
 
 
 @torch.compile(dynamic=False)
-def _ten_steps(re, im, counts, x, y):
-    for _ in range(10):
+def _two_steps(re, im, counts, x, y):
+    # Inductor's time grows exponentially with the steps: ten take it more than a minute.
+    for _ in range(2):
         inside = re * re + im * im <= 4
         re, im = torch.where(inside, re * re - im * im + x, re), torch.where(inside, 2 * re * im + y, im)
         counts = counts + inside
@@ -84,11 +85,11 @@ def _ten_steps(re, im, counts, x, y):
 
 
 def mandelbrot(x, y, limit):
-    """In real numbers, since Inductor generates no code for complex ones. The limits are multiples of ten."""
+    """In real numbers, since Inductor generates no code for complex ones. The limits are even."""
     shape = len(y), len(x)
     state = x.new_zeros(shape), x.new_zeros(shape), x.new_zeros(shape, dtype=torch.int32)
-    for _ in range(limit // 10):
-        state = _ten_steps(*state, x, y[:, None])
+    for _ in range(limit // 2):
+        state = _two_steps(*state, x, y[:, None])
     return state[2]
 
 
