@@ -131,7 +131,8 @@ class Generator:
 
     def places(self, shape, extent):
         """Valid indices into an axis of `extent`."""
-        return f"({self.term(shape)}.astype('i8') * {self.pick(1, 5, 37)} + {self.term(shape, 0)}.astype('i8')) % {extent}"
+        coarse, fine = (f"{self.term(shape, depth)}.astype('i8')" for depth in (1, 0))
+        return f"({coarse} * {self.pick(1, 5, 37)} + {fine}) % {extent}"
 
     def reduction(self, shape, depth):
         axis, length = self.random.randrange(len(shape) + 1), self.length(shape)
@@ -175,7 +176,10 @@ class Generator:
         if choice < 0.15:
             if view := self.view(shape):
                 return view
-            return f"np.ones(({''.join(f'{extent}, ' for extent in shape)}), 'i2')"
+            if len(shape) > 1:
+                column, rest = self.expression(shape[:1], 0), self.expression(shape[1:], 0)
+                return f"({column}{'[:, None]' * (len(shape) - 1)} + {rest})"
+            return f"small(np.arange({shape[0]}))"
         if choice < 0.45:
             other = self.random.choice([operand(), operand(), operand(shape[1:]), "k", "2", "total"])
             return f"({operand()} {self.random.choice('++-*')} {other})"
@@ -347,6 +351,7 @@ class Generator:
         for _ in range(self.random.randint(1, 4)):
             lines += self.statement(2)
         results = [self.term((self.n, self.m)[-rank:], self.pick(1, 2, 3)) for rank in (1, 2)]
+        results += [name for name in self.arrays if name not in self.dtypes and self.random.random() < 0.6]
         lines.append(f"return digest, {', '.join(results)}")
         return "\n".join(["def program(a, b, c, v, w, k):", *indented(lines), ""])
 

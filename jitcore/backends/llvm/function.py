@@ -111,7 +111,8 @@ class FunctionWriter(MemoryWriter):
     def _loop(self, loop: For | While, test: Callable[[], str], advance: Callable[[], None]) -> None:
         """The test comes once before the loop and then at its bottom, where it costs a single branch."""
         body, done, carried = self.fresh("loop"), self.fresh("done"), self._changed(loop)
-        self.do(f"br i1 {test()}, label %{body}, label %{done}")
+        runs = isinstance(loop, For) and isinstance(loop.axis.extent, int) and loop.axis.extent > 0
+        self.do(f"br label %{body}" if runs else f"br i1 {test()}, label %{body}, label %{done}")
         before = self.label, dict(self.values)
         self.start(body)
         slot, names = len(self.lines), {place: self.fresh() for place in carried}
@@ -128,7 +129,7 @@ class FunctionWriter(MemoryWriter):
         ]
         self.start(done)
         self.values = dict(before[1])
-        self._join(carried, [before, after])
+        self._join(carried, [after] if runs else [before, after])
 
     def _branch(self, branch: If) -> None:
         labels, changed, before = (
