@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jitcore import pipeline
 from jitcore.backends import registry
 from jitcore.backends.base import Artifact, Backend, CachingBackend, CompileOptions, Executable
 from jitcore.cache.disk import DEFAULT_SIZE, DiskCache, default_directory
@@ -21,7 +20,7 @@ from jitcore.environment.options import layers_for, merged
 from jitcore.errors import BackendError, ForkedError
 from jitcore.explain import Explanation
 from jitcore.ir.graph import Graph
-from jitcore.ir.loop import Resources
+from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.ir.verify import verify_graph
 from jitcore.placement import choose_backend
 from jitcore.plugins import load_directory
@@ -134,8 +133,15 @@ class Compiler:
             options.log(logging.INFO, f"{whole.name} is not cached: {error}")
         return compiled
 
+    def _lower(self, whole: Graph, backend: Backend) -> LoopProgram:
+        from jitcore.pipeline import (
+            lower,
+        )  # a third of the package, which a program found on disk never needs
+
+        return lower(whole, backend.target, self.fastmath)
+
     def _build(self, whole: Graph, backend: Backend) -> Compiled:
-        program = pipeline.lower(whole, backend.target, self.fastmath)
+        program = self._lower(whole, backend)
         if loop_pass := self.options.get(Tag.LOOP_PASS):  # such as the profiler's, which no cache may hold
             return Compiled(backend.compile(loop_pass(program, backend), self.settings), backend, True)
         if not isinstance(backend, CachingBackend):
@@ -145,7 +151,7 @@ class Compiler:
 
     def explain(self, whole: Graph, arguments: Sequence[Any]) -> Explanation:
         whole, backend, reason = self._prepare(whole, arguments)
-        program = pipeline.lower(whole, backend.target, self.fastmath)
+        program = self._lower(whole, backend)
         return Explanation.of(whole, backend, reason, program, backend.compile(program, self.settings))
 
     def _prepare(self, whole: Graph, arguments: Sequence[Any]) -> tuple[Graph, Backend, str]:

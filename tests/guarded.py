@@ -109,9 +109,11 @@ class _Guarded:
         own, handler, _ = _services(self.side, 0 if self.side == "start" else self.target.threads - 1)
         return super().services(support, None)[0] | own, memory_handler(ctypes.addressof(handler))
 
+    def placed(self, constant):
+        return fenced(constant, self.side)
+
     def load(self, artifact, resources):
-        constants = tuple(fenced(array, self.side) for array in resources.constants)
-        executable = super().load(artifact, replace(resources, constants=constants))
+        executable = super().load(artifact, resources)
 
         def run(*arguments):
             # Copies, since the handler is Python code and cannot free an array while the interpreter exits.

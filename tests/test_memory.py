@@ -63,12 +63,12 @@ def result(x, n):
 
 
 def workspace(x, n):
-    return np.cumsum(np.ones((n, n)) * x[0], axis=0)[x.argmax()].sum()
+    table = np.cumsum(np.ones((n, n)) * x[0], axis=0)
+    return (table * table.T[::-1]).sum()
 
 
 def from_data(x, n):
-    size = int(x[0]) * n
-    return np.cumsum(np.ones((size, size)), axis=0)[x.argmax()].sum()
+    return workspace(x, int(x[0]) * n)
 
 
 @pytest.mark.parametrize("function", [result, workspace, from_data])
@@ -162,15 +162,17 @@ def test_memory_is_flat_over_many_calls(tmp_path, backend, calls):
 FUNCTIONS = """
 count = int(sys.argv[1])
 for number in range(count):
-    if number == count // 4:
+    if number % 25 == 0:
+        gc.collect()
+    if number == count // 2:
         before = used(), maps()
     assert jitcore.jit(eval(f"lambda x: x + {number}"), backend="llvm")(np.zeros(3))[0] == number
-print((used() - before[0]) // (count - count // 4), maps() - before[1])
+print((used() - before[0]) // (count // 2), maps() - before[1])
 """
 
 
 @on_linux
-@pytest.mark.parametrize("count", [200, pytest.param(5000, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.exhaustive)])
 def test_dropped_functions_give_their_code_back(tmp_path, count):
-    each, maps = map(int, run_script(tmp_path, MEASURED + FUNCTIONS, str(count), JITCORE_DEBUG="0"))
+    each, maps = map(int, run_script(tmp_path, MEASURED + FUNCTIONS, str(count)))
     assert each < 4096 and maps < 20

@@ -28,7 +28,7 @@ def run_script(folder, text, *arguments, **variables):
     paths = os.pathsep.join([str(pathlib.Path(__file__).parents[1]), *sys.path])
     run = subprocess.run(
         [sys.executable, "-W", "ignore::DeprecationWarning", folder / "script.py", *arguments],
-        env=os.environ | {"PYTHONPATH": paths} | variables,
+        env=os.environ | {"PYTHONPATH": paths, "JITCORE_DEBUG": "0"} | variables,
         capture_output=True,
         text=True,
         timeout=600,

@@ -57,7 +57,7 @@ class DiskCache:
         except Exception:  # zipfile meets damage with almost any error
             return None
         with contextlib.suppress(OSError):
-            path.touch()
+            os.utime(path)
         resources = Resources(
             arrays, tuple(own.failures[n] for n in failures), tuple(own.functions[n] for n in functions)
         )
@@ -93,15 +93,20 @@ class DiskCache:
         finally:
             Path(draft).unlink(missing_ok=True)
 
+    def entries(self) -> list[tuple[int, int, Path]]:
+        """When each was last used, in nanoseconds, its size and its file."""
+        entries = []
+        for path in self.directory.glob("*" + _SUFFIX):
+            with contextlib.suppress(OSError):
+                entries.append(((status := path.stat()).st_mtime_ns, status.st_size, path))
+        return entries
+
     def _evict(self, added: int) -> None:
         """Drops the entries that were used least recently, and drafts that a killed process left."""
         _estimates[self.directory] = _estimates.get(self.directory, self.size) + added
         if _estimates[self.directory] <= self.size:
             return
-        entries = []
-        for path in self.directory.glob("*" + _SUFFIX):
-            with contextlib.suppress(OSError):
-                entries.append(((status := path.stat()).st_mtime_ns, status.st_size, path))
+        entries = self.entries()
         total = sum(size for _, size, _ in entries)
         for _, size, path in sorted(entries):
             if total > self.size:

@@ -48,7 +48,14 @@ class LlvmBackend(NativeBackend):
             raise BackendError(f"there is no vector target for this {architecture()} processor")
         _, vector_bytes, registers, extension = choices[0]
         threads = options.get(Tag.CPU_THREADS) or usable_processors()
-        self.target = CpuTarget(threads, vector_bytes, registers, native_host=True, task_work=_TASK_WORK)
+        self.target = CpuTarget(
+            threads,
+            vector_bytes,
+            registers,
+            native_host=True,
+            task_work=_TASK_WORK,
+            sums_pairs=architecture() == "x86_64",
+        )
         self.description = f"{processor}, {extension}, {threads} threads"
         self.fingerprint = machine_fingerprint()
 

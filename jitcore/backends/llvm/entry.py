@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,9 +27,10 @@ from jitcore.backends.llvm.support import (
 )
 from jitcore.backends.llvm.values import type_of
 from jitcore.backends.polling import with_polls
-from jitcore.ir import index
+from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, dense_strides
-from jitcore.ir.expr import Index, Var, as_expr, variables_of
+from jitcore.ir.dtypes import FLOAT64, INDEX
+from jitcore.ir.expr import Affine, Expr, Index, Var, as_expr, is_apply, variables_of
 from jitcore.ir.loop import FAILURE_DETAILS, Kernel, Launch, LoopProgram
 from jitcore.ir.statement import (
     Allocate,
@@ -44,7 +46,7 @@ from jitcore.ir.statement import (
     map_blocks,
 )
 
-_MOST_BYTES = (1 << 63) - 1
+_TOO_MANY_BYTES = 1 << 62
 _STACK_WORKSPACE = 16 << 10
 # Slots start on a cache line, and not all at the same place in a page, where they would evict each other.
 _SLOT_STAGGER = 320
@@ -67,6 +69,17 @@ def _iterations(block: Block) -> float:
         )
         total += repeats * (1 + _iterations(inner))
     return total
+
+
+def _magnitude(size: Expr) -> Expr:
+    """A bound on `size` and on the steps to it, in floats, which do not wrap."""
+    if not size.operands or size.buffers or max(map(abs, index.interval(size))) < _TOO_MANY_BYTES:
+        return abs(scalar.cast(size, FLOAT64))
+    parts = [_magnitude(operand) for operand in size.operands if operand.dtype is INDEX]
+    if isinstance(size, Affine):
+        parts = [part * float(abs(scale)) for part, scale in zip(parts, size.coefficients, strict=True)]
+    join = operator.mul if is_apply(size, "multiply") else operator.add
+    return functools.reduce(join, parts) if parts else abs(scalar.cast(size, FLOAT64))
 
 
 def _inlined(block: Block, everywhere: bool) -> Block:
@@ -209,15 +222,15 @@ class EntryWriter(FunctionWriter):
 
     # Memory
 
-    def _bytes(self, shape: Sequence[Index], itemsize: int) -> str:
-        """A product that overflows stays at the largest number, which no allocator grants."""
-        if isinstance(count := index.product(shape), int):
-            return str(min(count * itemsize, _MOST_BYTES))
-        total = str(itemsize)
-        for extent in shape:
-            factors = ("i64", total), ("i64", self.value(extent))
-            total = self.call("i64", "llvm.umul.fix.sat.i64", *factors, ("i32", "0"))
-        return total
+    def _bytes(self, count: Index, itemsize: int) -> str:
+        """A size that would wrap around becomes one that no allocator grants."""
+        size = count * itemsize
+        if isinstance(size, int):
+            return str(min(size, _TOO_MANY_BYTES))
+        if index.interval(size)[1] < _TOO_MANY_BYTES:
+            return self.value(size)
+        fits = self.value(_magnitude(size) < float(_TOO_MANY_BYTES))
+        return self.emit(f"select i1 {fits}, i64 {self.value(size)}, i64 {_TOO_MANY_BYTES}")
 
     def _allocate(self, size: str, owner: str) -> str:
         memory = self.call("ptr", "jitcore_allocate", ("ptr", "null"), ("i64", size))
@@ -252,7 +265,7 @@ class EntryWriter(FunctionWriter):
             ("i32", str(rank)),
             ("ptr", sizes),
             ("ptr", self.field(sizes, 8 * rank) if strides else "null"),
-            ("i64", self._bytes(view.shape, itemsize)),
+            ("i64", self._bytes(index.product(view.shape), itemsize)),
         )
         self.require(self.emit(f"icmp ne ptr {memory}, null"), "failed")
 
@@ -267,7 +280,7 @@ class EntryWriter(FunctionWriter):
         base = (
             self.on_stack("i8", index.typical(size), ALIGNMENT)
             if on_stack
-            else self._allocate(self._bytes([size], 1), owner)
+            else self._allocate(self._bytes(size, 1), owner)
         )
         for slot, offset in zip(self.program.workspace, offsets, strict=False):
             start = self.emit(f"getelementptr i8, ptr {base}, i64 {self.value(offset)}")
@@ -319,7 +332,7 @@ class EntryWriter(FunctionWriter):
                         self._allocate_result(buffer)
             case Allocate(buffer=buffer) if buffer.space is Space.TEMPORARY:
                 self._release(self._owners[buffer])
-                size = self._bytes(buffer.shape, buffer.dtype.size)
+                size = self._bytes(buffer.size, buffer.dtype.size)
                 self.values[buffer] = self._allocate(size, self._owners[buffer])
             case Callback():
                 self._callback(statement)

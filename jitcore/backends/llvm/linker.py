@@ -23,6 +23,8 @@ _DEFAULT_HANDLER = 306
 # The name of a memory handler's capsule, and where in the handler its allocator starts.
 _HANDLER_NAME, _ALLOCATOR = b"mem_handler", 128
 _SUPPORT = ("jitcore_allocate", "jitcore_release", "jitcore_is_array", "jitcore_new_array", "jitcore_poll")
+# A JIT keeps some kilobytes for each library that it ever linked, until it goes with the last of them.
+_LIBRARIES_PER_JIT = 32
 _METH_FASTCALL = 0x80
 
 
@@ -73,7 +75,7 @@ class Linker:
 
     def __init__(self) -> None:
         host_processor()
-        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
+        self._jit: Any = None
         self._numbers = itertools.count()
         self._main_thread = ctypes.c_int64(threading.main_thread().ident or 0)
         self._support: Any = None
@@ -97,7 +99,11 @@ class Linker:
             library.import_symbol(name, address)
         for name in exports:
             library.export_symbol(name)
-        return library.link(self._jit, f"jitcore{next(self._numbers)}")
+        if (number := next(self._numbers)) % _LIBRARIES_PER_JIT == 0:
+            self._jit = llvm.create_lljit_compiler(use_jit_link=True)
+        code = library.link(self._jit, f"jitcore{number}")
+        code.jit = self._jit
+        return code
 
     def support(self, code: bytes) -> tuple[dict[str, int], object]:
         """The functions of the support library, whose object code is given, and its memory handler."""

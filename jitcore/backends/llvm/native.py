@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from jitcore.backends.base import Artifact, CachingBackend, Executable, Listing
 from jitcore.backends.llvm.entry import EntryWriter
+from jitcore.backends.llvm.heap import ALIGNMENT
 from jitcore.backends.llvm.linker import linker
 from jitcore.backends.llvm.objects import resolve
 from jitcore.backends.llvm.pool import pool_source
@@ -17,6 +20,7 @@ from jitcore.backends.machine import architecture, object_codes
 from jitcore.ir.loop import Resources
 from jitcore.target import CpuTarget
 
+_CACHED_BYTES = range(1 << 10, 4 << 20)
 # The object code of each library, by its source.
 _libraries: dict[str, bytes] = {}
 
@@ -52,9 +56,19 @@ class NativeBackend(CachingBackend):
             imports["jitcore_launch"] = linker().launcher(self.target.threads, pool)
         return imports, handler
 
+    def placed(self, constant: Any) -> Any:
+        """Vectors that straddle cache lines slow a kernel down, unless it waits for memory anyway."""
+        if constant.ctypes.data % ALIGNMENT == 0 or constant.nbytes not in _CACHED_BYTES:
+            return constant
+        memory = np.empty(constant.nbytes + ALIGNMENT, np.uint8)
+        copy = np.ndarray(constant.shape, constant.dtype, memory, -memory.ctypes.data % ALIGNMENT)
+        copy[...] = constant
+        return copy
+
     def load(self, artifact: Artifact, resources: Resources) -> Executable:
         (described, uses_pool, externals), (support, *codes) = artifact.description, artifact.blobs()
         imports, handler = self.services(support, codes.pop(0) if uses_pool else None)
         imports = {name: llvm.address_of_symbol(name) for name in externals} | imports
-        held: list[Any] = [resolve(description, resources, handler) for description in described]
+        resources = replace(resources, constants=tuple(map(self.placed, resources.constants)))
+        held = [resolve(description, resources, handler) for description in described]
         return Executable(linker().builtin(codes, imports, held), artifact.listings, checks_arguments=True)
