@@ -117,7 +117,8 @@ def test_layer_norm_is_one_kernel(backend):
 
 
 def test_costly_operand_is_not_recomputed_in_a_product():
-    assert families(lambda a, b: np.exp(a) @ b, noise(90, 90), noise(90, 90)) == ["pointwise", "contraction"]
+    # Small enough to stay out of a chain, where both would be steps of one kernel.
+    assert families(lambda a, b: np.exp(a) @ b, noise(20, 20), noise(20, 20)) == ["pointwise", "contraction"]
 
 
 def test_overlapping_update_stores_its_result_once():

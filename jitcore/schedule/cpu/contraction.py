@@ -16,8 +16,8 @@ from jitcore.ir.buffer import Buffer
 from jitcore.ir.dtypes import INT16, INT32
 from jitcore.ir.expr import Affine, Apply, Expr, Index, Lane, Load, Shuffle, Var, as_expr, loads_in
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Contraction, Stage, as_product
-from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, repeat, when
+from jitcore.ir.stage import Contraction, Stage, as_product, work
+from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, all_statements, repeat, when
 from jitcore.schedule.cpu.narrowing import fits
 from jitcore.schedule.cpu.panels import (
     ConstantPanels,
@@ -29,6 +29,7 @@ from jitcore.schedule.cpu.panels import (
     narrow_source,
 )
 from jitcore.schedule.cpu.tiles import (
+    Cut,
     Finish,
     TileShape,
     finishes_in_registers,
@@ -52,6 +53,11 @@ _ROWS_PER_PACKING = 128
 _NEAR_BYTES = 24 << 10
 # Independent sums that it takes to hide the latency of a multiply-add.
 _IN_FLIGHT = 8
+# A multiply-add in a register tile costs a fraction of an operation that streams through memory.
+_DISCOUNT = 8
+# Operands and results of a product that is in no chain move between cores, at a few bytes per nanosecond.
+_LONE_PRODUCT = 4
+_SMALL_WORK = 8192
 
 
 def as_tiled(stage: Statement, target: CpuTarget) -> Contraction | None:
@@ -63,6 +69,36 @@ def as_tiled(stage: Statement, target: CpuTarget) -> Contraction | None:
         return product
     is_wide = target.vector_bytes and index.typical(product.columns[-1].extent) > 1
     return product if is_wide and not product.batch and has_constant_panels(product) else None
+
+
+def tiled_work(statement: Statement, target: CpuTarget, known: frozenset[Var] | None = None) -> Index:
+    """Like `work`, with a discount for the products that are tiled."""
+    amount = work(statement, known)
+    if as_tiled(statement, target):
+        return index.plain(amount // (_DISCOUNT * _LONE_PRODUCT))
+    return index.plain(amount // _DISCOUNT) if holds_tiles(statement, target) else amount
+
+
+def holds_tiles(statement: Statement, target: CpuTarget) -> bool:
+    """Whether it is a product to tile, or holds one that is too large to be left to the loops around it."""
+    inner = (item for item in all_statements([statement]) if as_tiled(item, target))
+    return any(item is statement or index.typical(work(item)) > _SMALL_WORK for item in inner)
+
+
+def rows_to_pay(product: Contraction, target: CpuTarget) -> int:
+    """How many rows it takes to make up for fetching the right operand again."""
+    size = index.typical(size_of([*product.columns, *product.depth])) * product.total.dtype.size
+    if has_constant_panels(product):
+        return _ROWS_PER_PACKING // (8 if size < target.cache_bytes // 4 else 2)
+    return _ROWS_PER_PACKING
+
+
+def splits_by_rows(product: Contraction, threads: int) -> bool:
+    """Threads that split the rows find them in their own cache, but each fetches all the right operand."""
+    rows, columns = (index.typical(size_of(axes)) for axes in (product.rows, product.columns[-1:]))
+    if has_constant_panels(product):
+        return rows >= max(_IN_FLIGHT * threads, columns // 32)
+    return rows >= min(columns // 3, threads * _ROWS_PER_PACKING) and rows >= _IN_FLIGHT * threads
 
 
 def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label: str) -> Stage:
@@ -84,40 +120,47 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
     )
     run = Run(product.depth, length, shape.group)
 
-    # Tasks that split the rows find them in their own cache; those that split the columns repeat no packing.
-    columns, count = product.columns[-1].extent, index.typical(size_of(product.rows))
-    is_constant, in_place = has_constant_panels(product), _reads_in_place(product, shape)
-    by_rows = count >= (index.typical(columns) if is_constant or in_place else pieces * _ROWS_PER_PACKING)
-    panels = index.ceil_divide(columns, shape.width)
-    panel_bytes = max(index.typical(run.lines), 1) * shape.width * product.total.dtype.size
-    per_block = min(
-        max(target.cache_bytes // 2 // panel_bytes, 1),
-        -(-index.typical(panels) // (1 if by_rows else pieces)),
+    count, panels = (
+        index.typical(size_of(product.rows)),
+        index.ceil_divide(product.columns[-1].extent, shape.width),
     )
-    if isinstance(panels, int):
-        per_block = -(-panels // -(-panels // per_block))
-    per_block = max(per_block, 1)
-    block = Axis.over(index.ceil_divide(panels, per_block), "block")
-    chunks: Index = pieces if by_rows else -(-pieces // max(index.typical(block.extent), 1))
-    if runs != 1:
-        chunks = index.plain(index.maximum(chunks, index.ceil_divide(rows.tiles, _TILES_PER_CHUNK)))
-    per_chunk = index.plain(index.maximum(index.ceil_divide(rows.tiles, chunks), 1))
-    chunk = Axis.over(index.ceil_divide(rows.tiles, per_chunk), "chunk")
-
-    first_panel, first_tile = _start(block, per_block), _start(chunk, per_chunk)
-    if is_constant:
-        right: Panels = ConstantPanels(product, shape, first_panel, is_streamed=count <= 2)
-    elif in_place:
-        right = Panels(product, shape, first_panel)
+    sharers = min(pieces, target.threads)
+    by_rows = splits_by_rows(product, sharers)
+    panel_bytes = max(index.typical(run.lines), 1) * shape.width * product.total.dtype.size
+    blocks = _cut(
+        panels,
+        1 if by_rows else pieces,
+        max(target.cache_bytes // 2 // panel_bytes, 1),
+        1 if by_rows else sharers,
+    )
+    wanted = (
+        min(count // rows_to_pay(product, target), pieces)
+        if by_rows
+        else pieces // max(index.typical(blocks.axis.extent), 1)
+    )
+    chunks = _cut(rows.tiles, wanted, None if runs == 1 else _TILES_PER_CHUNK, sharers if by_rows else 1)
+    if has_constant_panels(product):
+        right: Panels = ConstantPanels(product, shape, blocks.first, is_streamed=count <= 2)
+    elif _reads_in_place(product, shape):
+        right = Panels(product, shape, blocks.first)
     else:
-        right = PackedPanels(product, shape, first_panel, per_block * run.lines)
-    task = _Task(product, rows, right, runs, per_block, min(index.interval(per_chunk)[1], _TILES_PER_CHUNK))
-    body = task.body(run, first_tile, index.plain(index.minimum(per_chunk, rows.tiles - first_tile)))
-    return Stage((*batch, *((chunk, block) if by_rows else (block, chunk))), body, label=label)
+        right = PackedPanels(product, shape, blocks.first, blocks.longest * run.lines)
+    body = (*chunks.start, *blocks.start, *_Task(product, rows, right, runs, chunks, blocks).body(run))
+    return Stage(
+        (*batch, *((chunks.axis, blocks.axis) if by_rows else (blocks.axis, chunks.axis))), body, label=label
+    )
 
 
-def _start(pieces: Axis, length: Index) -> Index:
-    return 0 if pieces.extent == 1 else pieces.var * length
+def _cut(extent: Index, wanted: int, longest: int | None, multiple: int) -> Cut:
+    """About `wanted` pieces, or more if they would be too long. A `multiple` gives each thread as many."""
+    count = index.maximum(wanted, index.ceil_divide(extent, longest) if longest else 1)
+    return Cut.of(
+        extent,
+        index.minimum(
+            index.ceil_divide(index.maximum(count, 1), multiple) * multiple, index.maximum(extent, 1)
+        ),
+        longest,
+    )
 
 
 def _reads_in_place(product: Contraction, shape: TileShape) -> bool:
@@ -192,29 +235,29 @@ def _choose_tiles(product: Contraction, target: CpuTarget) -> tuple[TileShape, _
 
 
 class _Task:
-    """The loops of one task: up to `per_block` panels, for up to `per_chunk` tiles of rows."""
+    """The loops of one task: a block of panels, for a chunk of the tiles of rows."""
 
     def __init__(
-        self, product: Contraction, rows: _Rows, right: Panels, runs: Index, per_block: int, per_chunk: int
+        self, product: Contraction, rows: _Rows, right: Panels, runs: Index, tiles: Cut, panels: Cut
     ) -> None:
         self.product, self.rows, self.right, self.shape = product, rows, right, right.shape
-        self.runs, self.per_block = runs, per_block
-        panels = index.ceil_divide(right.column.extent, self.shape.width)
-        self.panels = index.plain(index.minimum(per_block, panels - right.first))
+        self.runs, self.tiles, self.panels, self.per_block = runs, tiles, panels.length, panels.longest
         self.in_registers = runs == 1 and self.shape.lanes > 1 and finishes_in_registers(product)
-        kept = 1 if runs == 1 else per_chunk * per_block
+        kept = 1 if runs == 1 else tiles.longest * panels.longest
         self.sums = Buffer.dense("sums", product.total.dtype, [kept * self.shape.height * self.shape.width])
 
-    def body(self, run: Run, first_tile: Index, tiles: Index) -> Block:
+    def body(self, run: Run) -> Block:
         left, gathered = self.product.left, None
         # Rows whose elements lie far apart would touch a cache line for each, again for every panel.
-        if self.per_block > 1 and not _is_near(left, self.product.depth):
+        if self.per_block != 1 and not _is_near(left, self.product.depth):
             gathered = Buffer.dense("gathered", left.dtype, [run.lines * self.shape.height])
 
         def one_run(number: Index) -> Block:
             span = replace(run, number=number)
             return self.right.prepare(span, self.panels) + repeat(
-                tiles, lambda tile: self._row_of_tiles(span, gathered, first_tile + tile, tile), "tile"
+                self.tiles.length,
+                lambda tile: self._row_of_tiles(span, gathered, self.tiles.first + tile, tile),
+                "tile",
             )
 
         buffers = [*[self.sums] * (not self.in_registers), *filter(None, [gathered])]
@@ -305,7 +348,7 @@ def _is_near(operand: Expr, depth: Sequence[Axis]) -> bool:
 
 def _accumulated(left: Expr, right: Expr, total: Expr) -> Expr:
     if right.lanes == total.lanes:
-        return multiply_add(left, right, total)
+        return multiply_add(left, scalar.cast(right, total.dtype), total)
     # LLVM turns exactly this into pmaddwd, or with the sum into vpdpwssd.
     products = scalar.cast(left, INT32) * scalar.cast(right, INT32)
     even, odd = (Shuffle(products, (*range(first, right.lanes, 2),)) for first in (0, 1))

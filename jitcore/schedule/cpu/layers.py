@@ -130,7 +130,7 @@ def _pad_in_place(flow: _Flow, block: Block) -> Block:
             continue
         (source,) = store.value.buffers
         inside = functools.partial(_shifted, padded, margins)
-        start = (allocations[padded], *_borders(padded, source.shape, margins, stage.label))
+        borders = _borders(padded, source.shape, margins, stage.label)
         if (
             source.space is padded.space is Space.TEMPORARY
             and flow.writers[source] == 1
@@ -138,12 +138,12 @@ def _pad_in_place(flow: _Flow, block: Block) -> Block:
             and not contains(flow.readers[source], Callback)
         ):
             moves[source] = inside
-            replaced |= {allocations[source]: start, allocations[padded]: (), stage: ()}
+            replaced |= {allocations[source]: (allocations[padded],), allocations[padded]: (), stage: borders}
         else:
             axes = [Axis.over(extent) for extent in source.shape]
             at = tuple(axis.var for axis in axes)
             copy = make_stage(axes, [Store(padded, inside(at).indices, Load(source, at))], label=stage.label)
-            replaced |= {allocations[padded]: start, stage: copy}
+            replaced[stage] = copy + borders
     result = (new for statement in block for new in replaced.get(statement, (statement,)))
     return tuple(
         item if moves.keys().isdisjoint(item.reads | item.writes) else relocate((item,), moves)[0]
@@ -180,14 +180,14 @@ def _shifted(padded: Buffer, margins: Sequence[int], indices: tuple[Expr, ...]) 
 
 
 def _borders(padded: Buffer, shape: Sequence[Index], margins: Sequence[int], label: str) -> Block:
-    """For each padded axis, one stage that zeroes both of its sides."""
+    """A stage that zeroes each side of each axis. Those that have the rows of the middle come first."""
     block: Block = ()
-    for number, (extent, margin) in enumerate(zip(shape, margins, strict=True)):
-        extents = [*shape[:number], padded.shape[number] - extent, *padded.shape[number + 1 :]]
-        if 0 not in extents:
-            axes = [Axis.over(size) for size in extents]
-            at: list[Index] = [axis.var + margins[n] * (n < number) for n, axis in enumerate(axes)]
-            at[number] += scalar.select(axes[number].var < margin, 0, extent)
+    for number in reversed(range(len(shape))):
+        end = margins[number] + shape[number]
+        for start, extent in ((0, margins[number]), (end, padded.shape[number] - end)):
+            axes = [Axis.over(size) for size in (*shape[:number], extent, *padded.shape[number + 1 :])]
+            origin = [*margins[:number], start, *[0] * len(shape[number + 1 :])]
+            at = [axis.var + first for axis, first in zip(axes, origin, strict=True)]
             block += make_stage(axes, [Store.at(padded, at, scalar.constant(padded.dtype, 0))], label=label)
     return block
 

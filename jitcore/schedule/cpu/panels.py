@@ -9,7 +9,7 @@ import numpy as np
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, dense_strides
-from jitcore.ir.dtypes import INT8, INT16, DType
+from jitcore.ir.dtypes import INT8, INT16, INT32
 from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Contraction
@@ -168,7 +168,9 @@ class ConstantPanels(Panels):
         axes, (terms, start) = (*outer, self.column, *depth), index.split(right.indices[0])
         grids = np.ix_(*(np.arange(index.typical(axis.extent)) for axis in axes))
         offsets = sum((grid * terms.get(axis.var, 0) for grid, axis in zip(grids, axes, strict=True)), start)
-        dtype: DType = right.dtype if group == 1 else INT8 if is_streamed and fits(right, INT8) else INT16
+        is_narrow = right.dtype is INT32 and narrow_source(product.left) is not None
+        narrower = [INT8] * is_streamed + [INT16] if is_narrow else []
+        dtype = next((item for item in narrower if fits(right, item)), right.dtype)
         data = right.buffer.data[offsets].astype(dtype.numpy)
         if rest := data.shape[-1] % group:
             data = np.insert(data, [data.shape[-1] - rest] * (group - rest), 0, axis=-1)

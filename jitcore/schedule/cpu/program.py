@@ -15,7 +15,6 @@ from jitcore.ir.stage import (
     leading_reduction,
     make_stage,
     reduces_columns,
-    work,
 )
 from jitcore.ir.statement import (
     ArrayView,
@@ -31,8 +30,10 @@ from jitcore.ir.statement import (
 from jitcore.lower.recurrences import Accumulation, as_accumulation, as_scan
 from jitcore.schedule import accumulations, vecmath
 from jitcore.schedule.borders import split_borders
-from jitcore.schedule.cpu.contraction import as_tiled, tile_contraction
+from jitcore.schedule.cpu.chains import fuse_chains
+from jitcore.schedule.cpu.contraction import as_tiled, holds_tiles, tile_contraction, tiled_work
 from jitcore.schedule.cpu.narrowing import narrow_operands
+from jitcore.schedule.cpu.tiles import share_evenly
 from jitcore.schedule.lanes import lane_axis
 from jitcore.schedule.loops import as_loops, recurrence_in_lanes, stop_when_settled, unroll_short_axes
 from jitcore.schedule.outline import outline
@@ -48,8 +49,6 @@ _TASKS_PER_THREAD = 4
 _GRANULE = 64
 # Rows this long can be cut between tasks without spoiling the streams that they are read in.
 _LONG_ROW = 8192
-# A multiply-add in a register tile costs a fraction of an operation that streams through memory.
-_CONTRACTION_DISCOUNT = 8
 # Positions of a scan that a task takes at a time. They are read twice, the second time from its cache.
 _SCAN_PIECE = 1 << 15
 # A task's own table has to be cleared and merged, which this many updates for each slot pay for.
@@ -66,7 +65,7 @@ class _Scheduler:
         self.cells: dict[Var, Buffer] = {}
 
     def run(self) -> LoopProgram:
-        body = map_statements(narrow_operands(self.program.body), unroll_short_axes)
+        body = map_statements(fuse_chains(narrow_operands(self.program.body), self.target), unroll_short_axes)
         body = self._share_recurrences(map_statements(body, split_borders))
         if not self.target.native_host:
             divided = partition(replace(self.program, body=body), self._is_small)
@@ -76,10 +75,9 @@ class _Scheduler:
     def _tasks(self, stage: Statement) -> Index:
         """How many tasks the stage is worth, which may depend on sizes at run time."""
         known = frozenset(var for var in stage.reads - stage.writes if isinstance(var, Var))
-        amount = work(stage, known if self.target.native_host else None)
-        share = self.target.task_work * (_CONTRACTION_DISCOUNT if as_tiled(stage, self.target) else 1)
+        amount = tiled_work(stage, self.target, known if self.target.native_host else None)
         most = self.target.threads * _TASKS_PER_THREAD if self.target.threads > 1 else 1
-        tasks = index.clamp(amount // share, 1, most)
+        tasks = index.clamp(amount // self.target.task_work, 1, most)
         if isinstance(tasks, int) and tasks > self.target.threads:
             return tasks - tasks % self.target.threads
         return 1 if index.interval(tasks)[1] <= 1 else tasks
@@ -150,6 +148,8 @@ class _Scheduler:
             elif product := as_tiled(statement, self.target):
                 tiled = tile_contraction(product, self.target, 1, statement.label)
                 result += nest(tiled.axes, tiled.body)
+            elif not statement.reduction and holds_tiles(statement, self.target):
+                result += nest(statement.axes, self._serial(statement.body))
             elif (
                 reduces_columns(statement)
                 and leading_reduction(statement)
@@ -167,7 +167,7 @@ class _Scheduler:
         product = as_tiled(stage, self.target)
         family = (
             "contraction"
-            if product
+            if holds_tiles(stage, self.target)
             else "serial"
             if not stage.axes
             else "pointwise"
@@ -179,8 +179,9 @@ class _Scheduler:
             body = self._serial((stage,))
         elif product:
             tiled = tile_contraction(product, self.target, index.interval(tasks)[1], stage.label)
-            piece, part = slice_stage(tiled, tasks)
-            body = nest(part.axes, part.body)
+            piece, body = share_evenly(tiled, tasks)
+        elif family == "contraction":
+            piece, body = share_evenly(replace(stage, body=self._serial(stage.body)), tasks)
         else:
             piece, part = slice_stage(stage, tasks, _GRANULE if lane_axis(stage) is stage.axes[-1] else 1)
             body = self._serial((part,) if part.coarse else make_stage(part.axes, part.body))

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
-from jitcore.ir.expr import TRUE, Expr, Index, Lane, Load, Var, loads_in
+from jitcore.ir.expr import TRUE, Expr, Index, Lane, Load, Var, as_expr, loads_in
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Contraction
+from jitcore.ir.stage import Contraction, Stage
 from jitcore.ir.statement import (
     Assign,
     Block,
@@ -64,6 +64,47 @@ def finishes_in_registers(product: Contraction) -> bool:
         and index.typical(size_of(product.depth)) <= _SHORT_DEPTH
         and is_repeatable(product)
     )
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A range in pieces whose lengths differ by one at most. `start` sets `first` and `length`."""
+
+    axis: Axis
+    first: Index
+    length: Index
+    longest: Index
+    start: Block = ()
+
+    @staticmethod
+    def of(extent: Index, count: Index, limit: int | None = None) -> Cut:
+        """`limit` is a length that `count` is known to keep the pieces within."""
+        axis, longest = Axis.over(count, "piece"), index.ceil_divide(extent, count)
+        longest = limit if limit and not isinstance(longest, int) else longest
+        if axis.extent == 1:
+            return Cut(axis, 0, extent, longest)
+        if index.plain(extent % count) == 0:
+            return Cut(axis, axis.var * (extent // count), index.plain(extent // count), longest)
+        shortest = longest - 1 if isinstance(extent, int) and isinstance(longest, int) else 0
+        first = Var("first", lower=0, upper=index.plain(extent - shortest))
+        length = Var("length", lower=shortest, upper=longest)
+        length.facts["typical"] = -(-index.typical(extent) // max(index.typical(count), 1))
+        begin, end = (number * extent // count for number in (axis.var, axis.var + 1))
+        return Cut(axis, first, length, longest, (Assign((first, length), (begin, end - begin)),))
+
+
+def share_evenly(stage: Stage, tasks: Index) -> tuple[Axis, Block]:
+    """An axis over about `tasks`, and the loop of each over its points. A few points are a task each."""
+    points = stage.points
+    if isinstance(tasks, int) and index.interval(points)[1] <= 4 * tasks:
+        tasks = points
+    cut = Cut.of(points, index.plain(index.minimum(tasks, index.maximum(points, 1))))
+
+    def point(number: Index) -> Block:
+        positions = index.unravel(cut.first + number, stage.extents)
+        return (Assign(stage.positions, tuple(map(as_expr, positions))), *stage.body)
+
+    return cut.axis, (*cut.start, *repeat(cut.length, point))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,232 @@
+"""Runs a product and its neighbours together, a band of rows at a time.
+
+Stages form a chain when each band of one needs only the same band of those before it: a depthwise filter and
+the projection after it, the layers of a perceptron, or the scores, softmax and values of attention. What
+passes between them shrinks to one band, which stays in the cache of the core that made it, and the threads
+meet once for the whole chain.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from dataclasses import dataclass, field, replace
+
+from jitcore.ir import index, scalar
+from jitcore.ir.buffer import Buffer, Space
+from jitcore.ir.expr import Apply, Const, Expr, Index, Load, Var, loads_in
+from jitcore.ir.index import Axis
+from jitcore.ir.stage import Stage, make_stage
+from jitcore.ir.statement import (
+    Allocate,
+    Assign,
+    Block,
+    Callback,
+    Check,
+    Statement,
+    Store,
+    all_statements,
+    contains,
+    map_blocks,
+    relocate,
+    when,
+)
+from jitcore.lower.dependence import conflict
+from jitcore.schedule.cpu.contraction import as_tiled, rows_to_pay, splits_by_rows, tiled_work
+from jitcore.schedule.cpu.tiles import Cut, size_of
+from jitcore.target import CpuTarget
+
+# Bands are of whole rows, so threads may get unequal shares. The largest may be this much above the mean.
+_IMBALANCE = 1.2
+# A band of this many times the least work for a task is worth cutting again, to relieve a delayed thread.
+_LONG_BAND = 64
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Row `n` of a chain touches only the elements from `n * step + low` to `n * step + high` of a buffer."""
+
+    step: int
+    low: int
+    high: int
+
+
+def fuse_chains(body: Block, target: CpuTarget) -> Block:
+    """Needs flat memory."""
+    if not target.vector_bytes or not any(as_tiled(item, target) for item in all_statements(body)):
+        return body
+    users = collections.Counter(buffer for item in all_statements(body) for buffer in _own_buffers(item))
+    return _fuse_block(body, target, users)
+
+
+def _own_buffers(statement: Statement) -> set[Buffer]:
+    places = {*statement.targets, *statement.sources, *(b for x in statement.expressions for b in x.buffers)}
+    return set() if isinstance(statement, Allocate) else {item for item in places if isinstance(item, Buffer)}
+
+
+def _fuse_block(block: Block, target: CpuTarget, users: collections.Counter[Buffer]) -> Block:
+    result: list[Statement] = []
+    chain = _Chain(target)
+    for statement in (*block, None):
+        if isinstance(statement, Stage) and chain.members and chain.extend(statement):
+            continue
+        if statement and chain.members and _may_precede(statement, chain):
+            result.append(statement)
+            continue
+        local = {item.buffer for item in result if isinstance(item, Allocate)}
+        fused, moved = chain.fused(local, users)
+        result = [item for item in result if not (isinstance(item, Allocate) and item.buffer in moved)]
+        result += fused
+        chain = _Chain(target)
+        if statement and not (isinstance(statement, Stage) and chain.extend(statement)):
+            inside = functools.partial(_fuse_block, target=target, users=users)
+            result.append(statement if isinstance(statement, Stage) else map_blocks(statement, inside))
+    return tuple(result)
+
+
+def _may_precede(statement: Statement, chain: _Chain) -> bool:
+    is_simple = isinstance(statement, Allocate | Assign | Check)
+    return is_simple and not any(conflict(member, statement) for member in chain.members)
+
+
+@dataclass
+class _Chain:
+    target: CpuTarget
+    members: list[Stage] = field(default_factory=list)
+    # Stages that fill what lies before the first row or after the last, and whether it is before.
+    edges: dict[Stage, bool] = field(default_factory=dict)
+    rows: int = 0
+    spans: dict[Buffer, _Span] = field(default_factory=dict)
+
+    def extend(self, stage: Stage) -> bool:
+        if stage.reduction or stage.coarse or not stage.axes or contains([stage], Check, Callback):
+            return False
+        if self._take_edge(stage):
+            return True
+        extent, product = stage.extents[0], as_tiled(stage, self.target)
+        if not isinstance(extent, int) or (product and product.rows and stage.axes[0] in product.columns):
+            return False
+        rows, threads = math.gcd(self.rows, extent), self.target.threads
+        if rows < 2 or -(-rows // threads) * threads > rows * _IMBALANCE:
+            return False
+        if self.members and not any(conflict(member, stage) for member in self.members):
+            return False
+        members = [*self.members, stage]
+        if any(conflict(edge, stage) for edge in self.edges) or (spans := _spans(members, rows)) is None:
+            return False
+        self.members, self.rows, self.spans = members, rows, spans
+        return True
+
+    def _take_edge(self, stage: Stage) -> bool:
+        store = stage.body[0] if len(stage.body) == 1 else None
+        if (
+            not isinstance(store, Store)
+            or not isinstance(store.value, Const)
+            or store.buffer not in self.spans
+        ):
+            return False
+        if any(isinstance(place, Buffer) for place in stage.reads):
+            return False
+        span, (low, high) = self.spans[store.buffer], index.interval(store.indices[0])
+        is_before = high < span.low
+        if not is_before and low <= (self.rows - 1) * span.step + span.high:
+            return False
+        self.edges[stage] = is_before
+        return True
+
+    def fused(self, local: set[Buffer], users: collections.Counter[Buffer]) -> tuple[Block, set[Buffer]]:
+        """The statements that replace the chain, and the buffers that they allocate for themselves."""
+        count = self._bands()
+        if count == 1:
+            return (*self.members, *self.edges), set()
+        cut = Cut.of(self.rows, count)
+        band, first, length, longest = cut.axis, cut.first, cut.length, cut.longest
+        body: Block = ()
+        for stage in self.members:
+            scale = index.typical(stage.extents[0]) // self.rows
+            part = Axis.over(length * scale, stage.positions[0].name)
+            moved = stage.reindexed([part, *stage.axes[1:]], [first * scale + part.var, *stage.positions[1:]])
+            body += make_stage(moved.axes, moved.body, label=stage.label)
+        inside = collections.Counter(b for item in all_statements(self.members) for b in _own_buffers(item))
+        own = {
+            buffer: Buffer.dense(buffer.name, buffer.dtype, [span.step * longest])
+            for buffer, span in self.spans.items()
+            if buffer in local and buffer.space is Space.TEMPORARY and inside[buffer] == users[buffer]
+        }
+        moves = {
+            buffer: functools.partial(_moved, home, first * self.spans[buffer].step + self.spans[buffer].low)
+            for buffer, home in own.items()
+        }
+        body = (*map(Allocate, own.values()), *relocate(body, moves))
+        if longest == 1:
+            # The outermost axis is gone, so the next may be cut in turn.
+            counts = collections.Counter(b for item in all_statements(body) for b in _own_buffers(item))
+            body = _fuse_block(body, replace(self.target, threads=1), counts)
+        for edge, is_before in self.edges.items():
+            body += when(scalar.equal(band.var, 0 if is_before else count - 1), [edge])
+        return (Stage((band,), (*cut.start, *body), label=self.members[0].label, coarse=True),), set(own)
+
+    def _bands(self) -> int:
+        """Enough to fit in the cache and to occupy the threads, but no more than the products can bear."""
+        products = [product for stage in self.members if (product := as_tiled(stage, self.target))]
+        if len(self.members) < 2 or not products:
+            return 1
+        tasks = (
+            index.typical(tiled_work(Stage((), tuple(self.members)), self.target)) // self.target.task_work
+        )
+        threads = self.target.threads if tasks >= self.target.threads else 1
+        most = self.rows
+        for stage in self.members:
+            product = as_tiled(stage, self.target)
+            if product and stage.axes[0] in product.rows:
+                if not splits_by_rows(product, threads):
+                    return 1
+                most = min(most, index.typical(size_of(product.rows)) // rows_to_pay(product, self.target))
+        size = sum(span.step * buffer.dtype.size for buffer, span in self.spans.items()) * self.rows
+        wanted = max(
+            -(-size // (self.target.cache_bytes // 2)), min(tasks // _LONG_BAND, 4 * threads) * (threads > 1)
+        )
+        wanted = min(max(-(-min(wanted, most) // threads), 1) * threads, self.rows)
+        even = (
+            n for n in range(wanted, min(2 * wanted, max(most, wanted)) + 1, threads) if self.rows % n == 0
+        )
+        return next(even, wanted)
+
+
+def _moved(home: Buffer, origin: Index, indices: tuple[Expr, ...]) -> Load:
+    return Load(home, [indices[0] - origin])
+
+
+def _spans(members: list[Stage], rows: int) -> dict[Buffer, _Span] | None:
+    """Where each row touches each buffer that is written, if no two rows touch the same element."""
+    private = {item.buffer for item in all_statements(members) if isinstance(item, Allocate)}
+    written = {place for stage in members for place in stage.writes if isinstance(place, Buffer)} - private
+    spans: dict[Buffer, _Span] = {}
+    for stage in members:
+        row, scale = Axis.over(rows).var, index.typical(stage.extents[0]) // rows
+        place = scalar.substitution(
+            {stage.positions[0]: row * scale + (Axis.over(scale).var if scale > 1 else 0)}
+        )
+        for statement in all_statements(stage.body):
+            accesses: list[Load | Store] = [statement] if isinstance(statement, Store) else []
+            for access in accesses + loads_in(statement.expressions):
+                if access.buffer not in written:
+                    continue
+                parts = index.linear_in(place(_where_guarded(access)), row)
+                if parts is None or not isinstance(parts[0], int):
+                    return None
+                low, high = index.interval(parts[1])
+                old = spans.get(access.buffer, _Span(parts[0], low, high))
+                span = spans[access.buffer] = _Span(old.step, min(low, old.low), max(high, old.high))
+                if parts[0] != span.step or span.high - span.low >= span.step:
+                    return None
+    return spans
+
+
+def _where_guarded(access: Load | Store) -> Expr:
+    """The offset, with a position that the guard keeps below a constant limited to that."""
+    match access.guard:
+        case Apply(operation="less", operands=(Var() as position, Const(value=limit))):
+            return scalar.substitution({position: index.minimum(position, limit - 1)})(access.indices[0])
+    return access.indices[0]
