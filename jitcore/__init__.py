@@ -20,6 +20,7 @@ from jitcore.environment import (
     Tag,
 )
 from jitcore.errors import BackendError, FallbackWarning, JitcoreError, ModelError, UnsupportedError
+from jitcore.frontend.open_sizes import Open
 from jitcore.ir.graph import Graph
 from jitcore.tracing.authoring import compute, elementwise
 from jitcore.tracing.operator import op
@@ -47,6 +48,7 @@ __all__ = [
     "MagicNumberVerification",
     "Model",
     "ModelError",
+    "Open",
     "Tag",
     "UnsupportedError",
     "compute",

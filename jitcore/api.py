@@ -36,6 +36,7 @@ from jitcore.explain import Explanation
 from jitcore.frontend.capture import Capture, Tracer, is_certain
 from jitcore.frontend.dispatch import MISS, Dispatcher, make_dispatcher
 from jitcore.frontend.inputs import History
+from jitcore.frontend.open_sizes import opened
 from jitcore.frontend.packages import package_of
 from jitcore.interop.methods import Method
 from jitcore.interop.tensors import adopt_tensors
@@ -125,10 +126,14 @@ class Jitted(Generic[Parameters, Result]):
         return CacheInfo(self._hits, self._traces, self._compiles)
 
     def trace(self, /, *arguments: Any, **keywords: Any) -> graph.Graph:
-        """The graph for these arguments, with captured arrays as constants. Nothing is run."""
+        """The graph for these arguments, with captured arrays as constants. Nothing is run.
+
+        An argument that is wrapped in `jitcore.Open` has some of its sizes left open.
+        """
         with compiling():
-            capture = Tracer(self.traced_function, History(), DeviceArray, standalone=True).capture(
-                arguments, keywords
+            history, positional, named = opened(arguments, keywords)
+            capture = Tracer(self.traced_function, history, DeviceArray, standalone=True).capture(
+                positional, named
             )
         if capture.graph is None:
             raise _located(capture.error) from None

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import pickle
 import threading
+import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,26 +18,15 @@ import numpy as np
 from jitcore import api
 from jitcore.backends import registry
 from jitcore.backends.base import DeviceArray, Executable
-from jitcore.compiler import Compiler, compiling
-from jitcore.environment import Tag
+from jitcore.cache.models import ModelCache
+from jitcore.compiler import Compiled, Compiler, compiling
+from jitcore.environment import EnvironmentOptions, Tag
 from jitcore.environment.options import as_environment, entered
-from jitcore.errors import ModelError, UnsupportedError, error_like
+from jitcore.errors import FallbackWarning, ForkedError, ModelError, Position, UnsupportedError, error_like
 from jitcore.explain import Explanation
 from jitcore.ir.graph import Graph
 from jitcore.plugins import load_directory
-from jitcore.serialize import (
-    calls,
-    container,
-    exporter,
-    files,
-    importer,
-    magic,
-    packer,
-    reader,
-    schema,
-    verifier,
-    writer,
-)
+from jitcore.serialize import container, files, importer, magic, packer, reader, schema, verifier
 from jitcore.serialize.custom import declared_operators
 from jitcore.serialize.subgraph import Quantization, Tensor
 from jitcore.serialize.summary import summarize
@@ -43,7 +34,6 @@ from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import is_tracing
 from jitcore.tracing.operator import Operator
-from jitcore.transforms.simplify import simplify
 
 
 class TensorInfo(NamedTuple):
@@ -56,16 +46,77 @@ class TensorInfo(NamedTuple):
     quantization: Quantization | None
 
 
-@dataclass
+# The options that decide what a file is read as.
+_READING_TAGS = (Tag.MAGIC_NUMBER_CONFIGS, Tag.MAGIC_NUMBER_VERIFICATIONS, Tag.COMPILER_PLUGIN_LIBRARY_DIR)
+_everything_loaded: weakref.WeakSet[_Loaded] = weakref.WeakSet()
+
+
 class _Loaded:
     """What a model and its signatures share. A variable that is not in `state` has its first value."""
 
-    file: container.ModelFile
-    source: str
-    compiler: Compiler
-    signatures: dict[str, reader.Signature]
-    state: dict[Tensor, Any] = field(default_factory=dict)
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(
+        self,
+        contents: files.Contents,
+        backend: str | None,
+        env: Any,
+        custom: Mapping[str, Operator],
+        reading: Mapping[Tag, Any],
+    ) -> None:
+        self.contents, self.compiler = contents, Compiler(backend, as_environment(env))
+        self._custom, self._reading = custom, reading
+        plugins, _ = load_directory(EnvironmentOptions(reading), Tag.COMPILER_PLUGIN_LIBRARY_DIR)
+        self._served = {**declared_operators(plugins), **custom}
+        with _naming(contents.name):
+            verifier.verify(file := container.unpack(contents.data))
+            self.file = magic.rewrite(file, reading.get(Tag.MAGIC_NUMBER_CONFIGS, ()))
+            magic.verify(self.file, reading.get(Tag.MAGIC_NUMBER_VERIFICATIONS, ()))
+            main, self.signatures = reader.read(self.file, self._served)
+        names = (tuple(tensor.name for tensor in tensors) for tensors in (main.inputs, main.outputs))
+        self.entries: dict[str | None, reader.Signature] = {None: reader.Signature(main, *names)}
+        self.entries.update(self.signatures.items())
+        self._cache = ModelCache(contents, self.file)
+        self.state: dict[Tensor, Any] = {}
+        self.lock = threading.Lock()
+        _everything_loaded.add(self)
+
+    def compile(
+        self, key: str | None, trace: Callable[[], Graph], arrays: Sequence[Any], compiler: Compiler
+    ) -> Compiled:
+        if self.entries[key].subgraph.operators.intersection(self._served.values()):
+            return compiler.compile(trace(), arrays)
+        choices = key, [*map(_layout, arrays)], self._reading.get(Tag.MAGIC_NUMBER_CONFIGS)
+        return self._cache.compile(compiler, choices, trace, arrays)
+
+    @property
+    def is_immutable(self) -> bool:
+        """Whether it has neither state, nor an operator of the user's that could be defined anew."""
+        return not self._served and not self._variables()
+
+    def _variables(self) -> list[Tensor]:
+        return [tensor for entry in self.entries.values() for tensor in entry.subgraph.variables]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With the bytes of the file, which may be gone or changed by then, and without compiled code."""
+        contents, env = files.Contents(self.contents.name, self.contents.data[:]), self.compiler.env
+        with self.lock:
+            variables = enumerate(self._variables())
+            state = {n: np.asarray(self.state[item]) for n, item in variables if item in self.state}
+        arguments = contents, self.compiler.backend, env and env.options.given, self._custom, self._reading
+        return _Loaded, arguments, state
+
+    def __setstate__(self, state: Mapping[int, Any]) -> None:
+        variables = self._variables()
+        self.state = {variables[number]: value for number, value in state.items()}
+
+
+def _forget_locks() -> None:
+    """The thread that held one is not in the child. Its call had not yet changed the state."""
+    for loaded in _everything_loaded:
+        loaded.lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_locks)
 
 
 def _never(*inputs: Any) -> Any:
@@ -78,8 +129,10 @@ class Model:
     It is compiled on the first call, which is also when anything that cannot run is reported.
     """
 
-    def __init__(self, loaded: _Loaded, entry: reader.Signature) -> None:
-        self._loaded, self._source, self._subgraph = loaded, loaded.source, entry.subgraph
+    def __init__(self, loaded: _Loaded, key: str | None = None) -> None:
+        entry = loaded.entries[key]
+        self._loaded, self._key = loaded, key
+        self._source, self._subgraph = loaded.contents.name, entry.subgraph
         self._variables = entry.subgraph.variables
         self._graph: Graph | None = None
         self._executables: dict[object, Executable] = {}
@@ -91,7 +144,7 @@ class Model:
 
     @functools.cached_property
     def signatures(self) -> dict[str, Signature]:
-        return {key: Signature(self._loaded, entry) for key, entry in self._loaded.signatures.items()}
+        return {key: Signature(self._loaded, key) for key in self._loaded.signatures}
 
     @property
     def metadata(self) -> dict[str, bytes]:
@@ -121,6 +174,10 @@ class Model:
         with self._loaded.lock:
             self._loaded.state.clear()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = type(self), (self._loaded, self._key)
+        return (_unpickled, (pickle.dumps(parts),)) if self._loaded.is_immutable else parts
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{item.name}: {item.dtype} {item.signature}" for item in items)
@@ -130,9 +187,12 @@ class Model:
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         is_usual = len(inputs) == len(self.inputs) and not named and entered.get() is self._latest_within
-        results = self._latest(*inputs) if is_usual else NotImplemented
-        if results is NotImplemented:
-            results = self._call_slowly(self._checked(inputs, named))
+        try:
+            results = self._latest(*inputs) if is_usual else NotImplemented
+            if results is NotImplemented:
+                results = self._call_slowly(self._checked(inputs, named))
+        except MemoryError as error:
+            raise error_like(MemoryError, f"{self._source}: {error or 'out of memory'}") from None
         return results[0] if len(results) == 1 else results
 
     def explain(self, /, *inputs: Any, **named: Any) -> Explanation:
@@ -144,47 +204,59 @@ class Model:
             return self._loaded.compiler.explain(self._graph_for(arrays), arrays)
 
     def _call_slowly(self, arrays: list[Any]) -> tuple[Any, ...]:
-        if self._variables:
-            return self._call_with_state(arrays)
+        if is_tracing() and self._variables:
+            raise UnsupportedError(
+                f"{self._source} keeps state between calls, so it cannot be part of a trace"
+            )
         if is_tracing():
             with _naming(self._source):
                 results = importer.trace(self._source, self._subgraph, [*map(primitives.as_array, arrays)])
             return tuple(result.copied() for result in results)
-        executable = self._executable(arrays)
-        self._latest, self._latest_within = (
-            executable.run if executable.checks_arguments else _never,
-            entered.get(),
+        outputs: tuple[Any, ...] = (
+            self._with_state(self._run, *arrays) if self._variables else self._run(*arrays)
         )
-        return tuple(executable.run(*arrays))
+        return outputs
 
-    def _call_with_state(self, arrays: list[Any]) -> tuple[Any, ...]:
-        """Calls take turns, and one that fails changes nothing. The state stays where the inputs are."""
-        if is_tracing():
-            raise UnsupportedError(
-                f"{self._source} keeps state between calls, so it cannot be part of a trace"
-            )
-        state, homes = self._loaded.state, {getattr(array, "backend", None) for array in arrays}
+    def _with_state(self, run: Callable[..., Any], *inputs: Any) -> Any:
+        """Calls take turns, and one that fails changes nothing."""
+        state, count = self._loaded.state, len(self.outputs)
         with self._loaded.lock:
-            for tensor in self._variables:
-                value = state[tensor] if tensor in state else tensor.first_value()
-                is_at_home = isinstance(value, DeviceArray) and value.backend in homes
-                arrays.append(value if is_at_home else np.asarray(value))
-            results = tuple(self._executable(arrays).run(*arrays))
-            state.update(zip(self._variables, results[len(self.outputs) :], strict=True))
-        return results[: len(self.outputs)]
+            results = run(
+                *inputs, *[state[item] if item in state else item.first_value() for item in self._variables]
+            )
+            if results is NotImplemented:
+                return results
+            state.update(zip(self._variables, results[count:], strict=True))
+        return results[:count]
 
-    def _executable(self, arrays: list[Any]) -> Executable:
+    def _run(self, *given: Any) -> tuple[Any, ...]:
+        """On checked inputs, and then the variables, which follow the inputs to where they are."""
+        count = len(self.inputs)
+        homes = {getattr(array, "backend", None) for array in given[:count]} - {None}
+        held = (
+            item if getattr(item, "backend", None) in homes else np.asarray(item) for item in given[count:]
+        )
+        arrays = [*given[:count], *held]
         layouts = tuple((_layout(array), getattr(array, "backend", None)) for array in arrays)
         key = layouts, tuple(options.key(Tag) for options in entered.get())
-        return self._executables.get(key) or self._compile(key, arrays)
+        executable = self._executables.get(key) or self._compile(key, arrays, None)
+        if (results := executable.run(*arrays)) is NotImplemented:  # it was for a parent process's device
+            executable = self._compile(key, arrays, executable)
+            results = executable.run(*arrays)
+        run = functools.partial(self._with_state, executable.run) if self._variables else executable.run
+        self._latest, self._latest_within = run if executable.checks_arguments else _never, entered.get()
+        return tuple(results)
 
-    def _compile(self, key: object, arrays: list[Any]) -> Executable:
+    def _compile(self, key: object, arrays: list[Any], unusable: Executable | None) -> Executable:
         with compiling():
-            if key not in self._executables:
-                executable = self._loaded.compiler.compile(self._graph_for(arrays), arrays).executable
+            if self._executables.get(key, unusable) is unusable:
+                build = functools.partial(
+                    self._loaded.compile, self._key, lambda: self._graph_for(arrays), arrays
+                )
+                compiled = api.compile_anywhere(build, self._loaded.compiler, arrays, self._source, _warn)
                 if len(self._executables) >= api.MAX_SPECIALIZATIONS:
                     del self._executables[next(iter(self._executables))]
-                self._executables[key] = executable
+                self._executables[key] = compiled.executable
             return self._executables[key]
 
     def _graph_for(self, arrays: list[Any]) -> Graph:
@@ -244,6 +316,18 @@ class Signature(Model):
         return {item.name: result for item, result in zip(self.outputs, results, strict=True)}
 
 
+@functools.lru_cache(4)
+def _unpickled(pickled: bytes) -> Model:
+    """Pools of workers unpickle a model for each task, and should compile it only for the first."""
+    kind, arguments = pickle.loads(pickled)
+    model: Model = kind(*arguments)
+    return model
+
+
+def _warn(reason: str, position: Position) -> None:
+    warnings.warn_explicit(f"{position}: {reason}", FallbackWarning, position.file, position.line)
+
+
 def _layout(array: Any) -> importer.Layout:
     return array.shape, array.steps if isinstance(array, DeviceArray) else None
 
@@ -276,19 +360,13 @@ def load(
             raise error_like(
                 TypeError, f"custom[{key!r}] must be a jitcore.op, not {type(operator).__name__}"
             )
-    name, data = files.read(source)
     compiler = Compiler(backend, as_environment(env))
-    options = compiler.options
-    plugins, _ = load_directory(options, Tag.COMPILER_PLUGIN_LIBRARY_DIR)
-    with _naming(name):
-        verifier.verify(file := container.unpack(data))
-        file = magic.rewrite(file, options.get(Tag.MAGIC_NUMBER_CONFIGS, ()))
-        magic.verify(file, options.get(Tag.MAGIC_NUMBER_VERIFICATIONS, ()))
-        main, signatures = reader.read(file, {**declared_operators(plugins), **(custom or {})})
-    # One that cannot serve is an error now, not on the first call.
-    registry.requested_backend(backend, compiler.layers)
-    inputs, outputs = (tuple(tensor.name for tensor in tensors) for tensors in (main.inputs, main.outputs))
-    return Model(_Loaded(file, name, compiler, signatures), reader.Signature(main, inputs, outputs))
+    reading = {tag: value for tag, value in compiler.options.items() if tag in _READING_TAGS}
+    loaded = _Loaded(files.read(source), backend, compiler.env, dict(custom or {}), reading)
+    # One that cannot serve is an error now, not on the first call. A forked child will use the CPU.
+    with contextlib.suppress(ForkedError):
+        registry.requested_backend(backend, compiler.layers)
+    return Model(loaded)
 
 
 def save(model: Graph | Model, path: str | os.PathLike[str], *, dtype: Any = None) -> None:
@@ -306,6 +384,11 @@ def save(model: Graph | Model, path: str | os.PathLike[str], *, dtype: Any = Non
     if isinstance(model, Model):
         file = model._loaded.file
     else:
+        # Programs that only run models should not wait for these.
+        from jitcore.serialize import calls, exporter, writer
+        from jitcore.transforms.simplify import simplify
+
         file = writer.write(exporter.export(simplify(calls.expanded(model, narrow)), narrow))
     identifier = schema.TFLITE if Path(path).suffix.lower() == ".tflite" else schema.CIRCLE
-    files.write(path, packer.pack(file, identifier), file.attachments())
+    with _naming(model._source if isinstance(model, Model) else os.fspath(path)):
+        files.write(path, packer.pack(file, identifier), file.attachments())

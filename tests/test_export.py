@@ -9,8 +9,6 @@ from flatbuffers import flexbuffers
 
 import jitcore
 from jitcore import ModelError
-from jitcore.frontend.capture import Tracer
-from jitcore.frontend.inputs import History
 from jitcore.ir import dtypes, scalar
 from jitcore.ir.expr import Var
 from jitcore.serialize import schema
@@ -306,14 +304,11 @@ def test_sizes_from_data_become_shape_signatures(path):
     assert [item.signature for item in jitcore.load(path).outputs[:3]] == [(None,), (None, 8), (6, 8)]
 
 
-def test_symbolic_input_sizes_become_shape_signatures(path):
+def test_open_sizes_become_shape_signatures(path):
     def function(x):
         return np.maximum(x @ W + V, 0)[::-1], x.mean(0) * len(x), recurrent(x, V)[0]
 
-    history = History()
-    for rows in (2, 3, 6):
-        graph = Tracer(function, history, jitcore.DeviceArray, standalone=True).capture([X[:rows]], {}).graph
-    jitcore.save(graph, path)
+    jitcore.save(jitcore.jit(function).trace(jitcore.Open(X[:1], batch=0)), path)
     model = jitcore.load(path)
     assert [item.signature for item in model.inputs + model.outputs] == [
         (None, 8),
@@ -324,6 +319,31 @@ def test_symbolic_input_sizes_become_shape_signatures(path):
     for x in (X, X[:1], X[:4]):
         assert_same(run_litert(path, x), function(x))
         assert_same(model(x), function(x))
+
+
+def test_open_sizes_with_one_name_are_equal(path):
+    def function(x, y, z):
+        return (x + y).sum(0), z[1:] * 2
+
+    named = {"y": jitcore.Open(X, rows=-2), "z": jitcore.Open(V, length=0)}
+    jitcore.save(jitcore.jit(function).trace(jitcore.Open(X, rows=0), **named), path)
+    model = jitcore.load(path)
+    for arguments in [(X, -X * X, V), (X[:2], X[2:4], V[:3]), (X[:0], X[:0], V[:1])]:
+        assert_same(run_litert(path, *arguments), function(*arguments))
+        assert_same(model(*arguments), function(*arguments))
+    with pytest.raises(RuntimeError, match="num_input_elements != num_output_elements"):
+        run_litert(path, X, X[:1], V)
+    with pytest.raises((ValueError, ModelError), match="RESHAPE"):
+        model(X, X[:1], V)
+
+
+def test_an_open_size_is_never_fixed_in_silence():
+    with pytest.raises(jitcore.UnsupportedError, match="only known at run time"):
+        jitcore.jit(lambda x: x * {6: 1.0}[len(x)]).trace(jitcore.Open(X, batch=0))
+    with pytest.raises(ValueError, match="batch is axis 2 of an array with 2 axes"):
+        jitcore.Open(X, batch=2)
+    with pytest.raises(ValueError, match="n is 6 in one place and 8 in another"):
+        jitcore.jit(np.negative).trace(jitcore.Open(X, n=(0, 1)))
 
 
 def test_empty_selections(path):

@@ -28,6 +28,11 @@ def _compiler_digest() -> bytes:
     return digest.digest()
 
 
+def digest_of(*facts: object) -> str:
+    """A key for what this compiler makes of `facts`, each of which its `repr` tells from any other."""
+    return hashlib.sha256(_compiler_digest() + ascii(facts).encode()).hexdigest()
+
+
 def graph_key(whole: graph.Graph, *context: object) -> tuple[str, Resources]:
     """The key, and the graph's own resources in an order that any graph with that key shares."""
     encoder = _Encoder()

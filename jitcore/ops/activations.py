@@ -10,6 +10,7 @@ import numpy as np
 
 from jitcore.errors import error_like
 from jitcore.ir import scalar
+from jitcore.ops.folds import widened
 from jitcore.ops.options import Activation, activated, require_one_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -48,7 +49,8 @@ def gelu(x: Array, *, approximate: bool = False) -> Any:
     require_one_type(x, floating=True)
     if approximate:
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * primitives.elementwise(lambda t: scalar.apply("erfc", t), x * -math.sqrt(0.5))
+    tail = primitives.elementwise(lambda t: scalar.apply("erfc", t), widened(x) * -math.sqrt(0.5))
+    return primitives.converted(0.5 * x * tail, x.element_type)
 
 
 @op(builtin="ELU")

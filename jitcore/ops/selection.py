@@ -31,6 +31,8 @@ def _as_ndarray(array: Array) -> Array:
 @op(builtin="SELECT_V2", options_table="SelectV2Options")
 def select_v2(condition: Array, x: Array, y: Array) -> Array:
     require_one_type(x, y)
+    if condition.element_type is not BOOL:
+        raise error_like(TypeError, f"the condition must be bool, not {condition.dtype}")
     return primitives.elementwise(scalar.select, condition, x, y)
 
 

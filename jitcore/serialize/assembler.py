@@ -111,12 +111,15 @@ class Assembler:
             return self.integers(tensor.shape)
         return self.emit("SHAPE", [tensor], [len(tensor.shape)], INT32, out_type=INT32)
 
+    def size_of(self, tensor: Operand, axis: int) -> Operand:
+        return self.gathered(self.shape_of(tensor), self.integer(axis))
+
     def bind_sizes(self, tensors: Sequence[Operand], sizes: Sequence[Var]) -> None:
         """Gives each of `sizes` the value that it has as an extent of one of `tensors`."""
         for tensor in tensors:
             for axis, extent in enumerate(tensor.extents):
                 if isinstance(extent, Var) and extent in sizes:
-                    self.symbols[extent] = self.gathered(self.shape_of(tensor), self.integer(axis))
+                    self.symbols[extent] = self.size_of(tensor, axis)
 
     # Operations
 

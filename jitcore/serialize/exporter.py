@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Sequence
 
@@ -32,6 +33,7 @@ def export(whole: graph.Graph, narrow: bool) -> Subgraph:
     for item, tensor in zip(whole.inputs, inputs, strict=True):
         if item.symbol is not None:
             _bind_argument(assembler, item.symbol, tensor)
+    _require_equal_sizes(assembler, inputs)
     results = exporter.region(graph.Region(parameters, whole.nodes, values), assembler, inputs)
     subgraph = regions.finished(assembler, whole.name, inputs, results)
     names = [value.name or f"in{number}" for number, value in enumerate(parameters)]
@@ -49,6 +51,18 @@ def export(whole: graph.Graph, narrow: bool) -> Subgraph:
 
 def _blanks(assembler: Assembler, values: Sequence[graph.Value]) -> list[Operand]:
     return [assembler.blank(value.dtype.numpy, value.shape) for value in values]
+
+
+def _require_equal_sizes(assembler: Assembler, inputs: Sequence[Operand]) -> None:
+    """A shape signature cannot say that two open sizes are one, and a runtime would broadcast a size of 1."""
+    places = collections.defaultdict(list)
+    for tensor in inputs:
+        for axis in sorted(tensor.open_axes):
+            places[tensor.extents[axis]].append((tensor, axis))
+    for first, *others in places.values():
+        for other in others:
+            sizes = (assembler.size_of(*place) for place in (first, other))
+            assembler.require(assembler.elementwise("EQUAL", *sizes, dtype=bool))
 
 
 def _bind_argument(assembler: Assembler, symbol: Var, tensor: Operand) -> None:

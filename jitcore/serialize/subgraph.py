@@ -88,6 +88,12 @@ class Subgraph:
     unsupported: dict[tuple[str, str], None] = field(default_factory=dict)
 
     @functools.cached_property
+    def operators(self) -> set[Operator]:
+        """Those that it and the subgraphs it calls use."""
+        called = {called for operation in self.operations for called in operation.subgraphs}
+        return {item.operator for item in self.operations}.union(*(item.operators for item in called))
+
+    @functools.cached_property
     def variables(self) -> list[Tensor]:
         """The state that it and the subgraphs it calls use. An input is no state: the caller supplies it."""
         found = [item for item in self.outputs if item.is_variable]
