@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint bench dist
 
 demo: .venv/base
 	$(BIN)/jitcore demo
@@ -20,13 +20,16 @@ lint: .venv/lint
 bench: .venv/bench
 	$(BIN)/python -m bench $(ARGS)
 
+dist: .venv/dist
+	$(BIN)/python -m build
+
 # Each file marks a set of packages as installed.
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/lint .venv/bench: .venv/base
+.venv/lint .venv/bench .venv/dist: .venv/base
 	$(BIN)/pip install --quiet --editable ".[$(@F)]"
 	touch $@
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 import logging
@@ -43,7 +42,7 @@ from jitcore.interop.tensors import adopt_tensors
 from jitcore.ir import graph
 from jitcore.ir.dtypes import dtype_of
 from jitcore.placement import adopt_arrays
-from jitcore.tools.recompiles import Assumptions
+from jitcore.tools.recompiles import Recompiles
 from jitcore.tracing.builder import is_tracing
 from jitcore.tracing.operator import Operator
 from jitcore.tracing.regions import as_unsupported
@@ -77,8 +76,7 @@ class Jitted(Generic[Parameters, Result]):
         self._dispatchers: tuple[Dispatcher, ...] = ()
         self._warned: set[str] = set()
         self._hits = self._traces = self._compiles = 0
-        self._assumptions: Assumptions | None = None
-        self._recompiles: collections.deque[str] = collections.deque(maxlen=MAX_SPECIALIZATIONS)
+        self._recompiles = Recompiles(function, MAX_SPECIALIZATIONS)
 
     def __call__(self, /, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         result: Result = self._latest(arguments, keywords)
@@ -119,7 +117,7 @@ class Jitted(Generic[Parameters, Result]):
     @property
     def recompiles(self) -> tuple[str, ...]:
         """Why each trace after the first was needed, by what had changed since the one before."""
-        return tuple(self._recompiles)
+        return tuple(self._recompiles.reasons)
 
     def cache_info(self) -> CacheInfo:
         """How many calls found compiled code, how many were traced, and how many programs were built."""
@@ -214,10 +212,8 @@ class Jitted(Generic[Parameters, Result]):
             return functools.partial(self._run_plainly, plain, entered.get())
         self._traces += 1
         capture = self._capture(arguments, keywords)
-        if self._assumptions:
-            self._recompiles.append(f"{user_position()}: {self._assumptions.broken_by(arguments, keywords)}")
-            options.log(logging.INFO, f"{self._name} is traced again at {self._recompiles[-1]}")
-        self._assumptions = Assumptions(self.traced_function, capture)
+        if reason := self._recompiles.note(capture, arguments, keywords):
+            options.log(logging.INFO, f"{self._name} is traced again at {reason}")
         if capture.graph is None:
             # Only text is kept, since the error's traceback would keep the arguments alive.
             assert capture.error is not None

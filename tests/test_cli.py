@@ -18,6 +18,18 @@ from tests.tables import Sketch, table
 X, Y = noise(3, 4, dtype="f4"), noise(4, dtype="f4", seed=1)
 
 
+USER_CODE = """
+import jitcore
+
+@jitcore.jit(strict=True)
+def scale(x, y, *, by=1):
+    return (x + y) * by
+
+if __name__ == "__main__":
+    raise SystemExit("only when run as a script")
+"""
+
+
 def both(x, y):
     return x - y, x.sum()
 
@@ -40,6 +52,12 @@ def files(tmp_path, monkeypatch):
     np.savez("named.npz", y=Y, x=X)
     np.savez("numbered.npz", in0=X, in1=Y, out0=X)
     np.savez("only_x.npz", x=X)
+    np.savez_compressed("positional.npz", X, Y)
+    np.savez("misnamed.npz", a=X, b=Y)
+    np.save("doubles.npy", Y.astype(float))
+    np.save("objects.npy", {"x": X})
+    (tmp_path / "user.py").write_text(USER_CODE)
+    monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "cut.npz").write_bytes((tmp_path / "named.npz").read_bytes()[:100])
     (tmp_path / "empty").touch()
 
@@ -70,7 +88,10 @@ def test_demo_fails_on_a_mismatch(error, one_backend_and_a_broken_one, monkeypat
     assert "the reloaded model differs from NumPy" in result.output
 
 
-@pytest.mark.parametrize("inputs", ["x.npy y.npy", "named.npz", "numbered.npz", "y.npy only_x.npz"])
+@pytest.mark.parametrize(
+    "inputs",
+    ["x.npy y.npy", "named.npz", "numbered.npz", "y.npy only_x.npz", "positional.npz", "y=y.npy x.npy"],
+)
 def test_run(inputs, files):
     result = command(f"run model.circle {inputs} --backend llvm --output out.npz")
     assert result.exit_code == 0
@@ -96,6 +117,13 @@ def test_random_inputs_repeat(files):
         ("model.circle y.npy x.npy", "must have shape (3, 4), not (4,)"),
         ("model.circle x.npy y.npy y.npy", "takes 2 inputs (x, y), not 3"),
         ("model.circle named.npz only_x.npz", "an earlier file has x too"),
+        (
+            "model.circle x.npy doubles.npy",
+            "input 1 (y) of model.circle must have dtype float32, not float64",
+        ),
+        ("model.circle misnamed.npz", "the keys given are a, b"),
+        ("model.circle x=named.npz", "x takes one array, and this has 2"),
+        ("model.circle objects.npy", "pickled objects are not read"),
         ("model.circle cut.npz", "cut.npz: not a complete"),
         ("model.circle empty", "empty: not a complete"),
         ("model.circle --backend cuda", "no backend called 'cuda'"),
@@ -157,3 +185,46 @@ def test_other_commands_name_the_bad_file(line, files):
     result = command(line)
     (message,) = result.output.splitlines()
     assert result.exit_code == 1 and "empty: " in message
+
+
+def test_bench_times_a_function_beside_numpy(files):
+    result = command("bench user.py:scale float32[3,4] y.npy by=3 --backend llvm --seconds 0.01 --profile")
+    numpy, llvm, _, kernel, _ = result.output.splitlines()
+    assert numpy.startswith("numpy") and llvm.startswith("llvm") and llvm.endswith("x NumPy's speed")
+    assert "scale #0 pointwise user.py:6" in kernel
+
+
+def test_bench_times_a_model(files):
+    figures = json.loads(command("bench model.circle named.npz --seconds 0.01 --json").output)
+    assert figures.keys() == {"name", "median", "best", "first"} and 0 < figures["best"] <= figures["median"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("user.py:absent", "user.py has no function called absent"),
+        ("absent.py:scale", "absent.py: No such file"),
+        ("absent:scale", "No module named 'absent'"),
+        ("user.py:scale x.npy", "missing a required argument: 'y'"),
+        ("user.py:scale x.npy flaot32[4]", "flaot32[4] is not a .npy or .npz file"),
+        ("model.circle --seconds 0", "seconds must be positive"),
+    ],
+)
+def test_errors_of_bench(arguments, message, files):
+    result = command(f"bench {arguments}")
+    (line,) = result.output.splitlines()
+    assert result.exit_code == 1 and message in line
+
+
+def test_cache_counts_and_clears_only_its_own_files(files, tmp_path, monkeypatch):
+    monkeypatch.setenv("JITCORE_COMPILER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("JITCORE_COMPILER_CACHE_MAX_TOTAL_SIZE", str(8 << 20))
+    before = set(tmp_path.iterdir())
+    jitcore.jit(both)(X, Y)
+    assert command("cache").output == f"{tmp_path}: 1 program, 0.0 MiB of 8 MiB\n"
+    assert "removed 1 program" in command("cache clear").output
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_command_line_that_is_not_understood_has_its_own_exit_code():
+    assert command("run").exit_code == command("cache empty").exit_code == 2

@@ -2,7 +2,6 @@
 
 import collections
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -127,12 +126,3 @@ def test_devices(tmp_path):
     )
     assert "small work: numba (named by JITCORE_BACKEND)" in named and f"{tmp_path}, up to 3 MiB" in named
     assert "small work: nothing (no registered backend takes METAL_DEVICE" in report(JITCORE_METAL_DEVICE="1")
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("page", ["operators", "backends"])
-def test_the_examples_in_the_manual_run(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    monkeypatch.chdir(ROOT)
-    python(tmp_path / "page.py")

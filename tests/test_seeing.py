@@ -27,6 +27,18 @@ def test_names_from_a_model_file_stay_text():
     assert any(name in item.text for item in elements(page, "title"))
 
 
+def test_the_drawing_puts_operations_in_their_kernels():
+    x = noise(256, 512)
+    report = jitcore.jit(lambda x: np.exp(x + 1), backend="llvm").explain(x)
+    texts = [item.text for item in elements(report.html(), "text")]
+    assert texts == [
+        f"#0 {report.kernels[0]}",
+        *(f"{name} float64[256, 512]" for name in ("x", "add", "exp", "return")),
+    ]
+    assert [path.get("class") for path in elements(report.html(), "path")] == ["memory", "fused", "memory"]
+    assert f"#0 {report.kernels[0]} (add, exp)" in str(report)
+
+
 def test_the_page_of_a_function_that_runs_in_numpy_gives_the_reason():
     page = jitcore.jit(lambda x: str(x)).explain(X).html()
     assert "<lambda> runs in NumPy" in elements(page, "b")[0].text
@@ -58,7 +70,8 @@ def test_each_recompile_has_its_reason(monkeypatch):
     assert reason(x, "other") == "mode changed from 'plain' to 'other'"
     with Environment(cpu_threads=1):
         assert reason(x, "other") == "the environment changed"
-    assert "recompiles: 7" in function.explain(x).summary()
+    assert reason(x, "third") == "mode changed from 'other' to 'third'"
+    assert "recompiles: 8" in function.explain(x).summary()
 
 
 @pytest.mark.parametrize(("level", "decisions", "passes"), [("0", 0, 0), ("1", 1, 0), ("2", 1, 1)])

@@ -27,7 +27,7 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:
+def _on_host(function: Any) -> Callable[..., Any]:
     return lambda self, /, *arguments: function(self.download(), *arguments)
 
 

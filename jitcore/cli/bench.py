@@ -47,7 +47,7 @@ def function_calls(target: str, words: Sequence[str]) -> Maker:
     def make(backend: str | None) -> functools.partial[Any]:
         arguments, keywords = copy.deepcopy(given)
         plain = function.traced_function if isinstance(function, Jitted) else function
-        options = function.options if isinstance(function, Jitted) else {}
+        options: Any = function.options if isinstance(function, Jitted) else {}
         jitted = jitcore.jit(plain, **options | ({"backend": backend} if backend else {}))
         return functools.partial(plain if backend == NUMPY else jitted, *arguments, **keywords)
 
@@ -75,10 +75,9 @@ def timed(make: Maker, backend: str | None, seconds: float) -> Timing:
     )
     # Functions that the plain one calls may be jitted as well.
     with bar, jitcore.Environment(disable=backend == NUMPY):
-        timing = jitcore.measure(
+        return jitcore.measure(
             call, seconds=seconds, progress=lambda done: bar.update(int(done * _PROGRESS_STEPS) - bar.pos)
         )
-    return timing
 
 
 def profiled(make: Maker, backend: str | None, calls: int) -> str:

@@ -127,7 +127,8 @@ def bench(
     is_function = benchmarks.is_function(target)
     make = (benchmarks.function_calls if is_function else benchmarks.model_calls)(target, inputs)
     baseline = None
-    for backend in [benchmarks.NUMPY] * is_function + list[Any](backends or [None]):
+    contenders: list[str | None] = [*backends] or [None]
+    for backend in [benchmarks.NUMPY, *contenders] if is_function else contenders:
         name, timing = backend or "jitcore", benchmarks.timed(make, backend, seconds)
         figures = {"name": name, "median": timing.median, "best": timing.best, "first": timing.first}
         ratio = f", {baseline / timing.median:.2f}x NumPy's speed" if baseline else ""
@@ -146,7 +147,8 @@ def cache(action: str) -> None:
     if disk is None:
         raise click.ClickException("the disk cache is off, since JITCORE_COMPILER_CACHE_MAX_TOTAL_SIZE is 0")
     entries = disk.entries()
-    held = f"{len(entries)} programs, {sum(size for _, size, _ in entries) / 2**20:.1f} MiB"
+    total = sum(size for _, size, _ in entries)
+    held = f"{len(entries)} program{'s' * (len(entries) != 1)}, {total / 2**20:.1f} MiB"
     if action == "clear":
         for *_, path in entries:
             path.unlink(missing_ok=True)

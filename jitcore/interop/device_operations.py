@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -78,4 +77,4 @@ def _on_host(
     warnings.warn_explicit(message, FallbackWarning, position.file, position.line)
     copies = {id(array): read_only(array.download()) for array in arrays}
     arguments, keywords = map_members(lambda item: copies.get(id(item), item), (arguments, dict(keywords)))
-    return (function.__get__ if inspect.isdatadescriptor(function) else function)(*arguments, **keywords)
+    return function(*arguments, **keywords)

@@ -13,7 +13,7 @@ class Method(functools.partial[Any]):
     def __wrapped__(self) -> Any:
         return types.MethodType(self.func, self.args[0])
 
-    __doc__ = property(lambda self: self.func.__doc__)  # type: ignore[assignment]
+    __doc__ = property(lambda self: self.func.__doc__)
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.func, name)

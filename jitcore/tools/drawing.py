@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from jitcore.ir import graph
 from jitcore.ir.loop import Kernel
@@ -32,7 +32,7 @@ STYLE = """
 class _Group:
     kind: str
     title: str
-    operations: list[graph.Node] = field(default_factory=list)
+    operations: Sequence[graph.Node] = ()
 
 
 def draw(whole: graph.Graph, kernels: Sequence[Kernel]) -> str:
@@ -57,7 +57,7 @@ def _groups(whole: graph.Graph, kernels: Sequence[Kernel]) -> list[_Group]:
         members = sorted(kernel.operations & order.keys(), key=order.__getitem__) if kernel else []
         end = order[members[-1]] if members else -1 if kernel else len(order)
         if before := [node for node in others if order[node] < end]:
-            groups.append(_Group("host", "no kernel of its own", before))
+            groups.append(_Group("host", "between kernels, or folded away", before))
             del others[: len(before)]
         if kernel:
             groups.append(_Group("kernel", f"#{number} {kernel.name}", members))
@@ -89,7 +89,13 @@ class _Drawing:
             self.y += _PITCH
             for node in group.operations:
                 text = getattr(node, "description", None) or operation_name(node)
-                self._row("operation", text, node.outputs, node.inputs, group, node)
+                # An operator of several steps goes on from where it was. Any other is computed again.
+                goes_on = node in self.rows and any(
+                    isinstance(x, graph.Reduce) for x in graph.all_nodes([node])
+                )
+                self._row(
+                    "operation", text, node.outputs, node.outputs if goes_on else node.inputs, group, node
+                )
             size = f'width="{_WIDTH + 2 * _MARGIN}" height="{self.y - top}"'
             self.behind.append(
                 f'<g class="{group.kind}"><rect x="{_LEFT - _MARGIN}" y="{top}" {size} rx="8"/>'
@@ -136,11 +142,7 @@ class _Drawing:
             top = y + number * (_HEIGHT + 2)
             self.front.append(_box("end", value.name, self._typed([value]), 0.5, top, _INPUT_WIDTH))
             self._path(f"M{_INPUT_WIDTH} {top + _HEIGHT // 2} L{_LEFT} {y + _HEIGHT // 2}", True)
-        # An operation that an earlier kernel began goes on from there.
-        above = [self.producers[value] for value in origins if value not in self.inputs]
-        for source in dict.fromkeys(
-            above + ([node] if isinstance(node, graph.Call) and node in self.rows else [])
-        ):
+        for source in dict.fromkeys(self.producers[value] for value in origins if value not in self.inputs):
             start, home = self.rows[source]
             if start == self.previous:
                 self._path(f"M{_LEFT + 15} {start + _HEIGHT} V{y}", home is not group)

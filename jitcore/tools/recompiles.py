@@ -3,33 +3,51 @@
 from __future__ import annotations
 
 import ast
+import collections
 import inspect
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jitcore.environment.options import entered
+from jitcore.errors import user_position
 from jitcore.frontend.capture import Capture
 
+_TRACES_KEPT = 8
 _SHORT = reprlib.Repr()
 _SHORT.maxother = _SHORT.maxstring = 60
 
 
-class Assumptions:
+class Recompiles:
+    """The reasons for one function's latest `limit` traces."""
+
+    def __init__(self, function: Callable[..., Any], limit: int) -> None:
+        self.reasons: collections.deque[str] = collections.deque(maxlen=limit)
+        self._function = function
+        self._traces: collections.deque[_Assumptions] = collections.deque(maxlen=_TRACES_KEPT)
+
+    def note(self, capture: Capture, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str | None:
+        """What changed since the last trace in this environment; None for the first trace of all."""
+        before = next((trace for trace in self._traces if trace.environments == entered.get()), None)
+        change = before.broken_by(arguments, keywords) if before else "the environment changed"
+        self.reasons.extend([f"{user_position()}: {change}"] if self._traces else [])
+        self._traces.appendleft(_Assumptions(self._function, capture))
+        return self.reasons[-1] if self.reasons else None
+
+
+class _Assumptions:
     """What one trace took for granted. It keeps no argument alive."""
 
     def __init__(self, function: Callable[..., Any], capture: Capture) -> None:
         guards = capture.world.guards
         self._conditions, self._held = list(guards.conditions), guards.held
         self._inputs = {item.source: _traits(item.example) for item in capture.world.inputs.items}
-        self._environments = entered.get()
+        self.environments = entered.get()
         code = getattr(inspect.unwrap(function), "__code__", None)
         self._parameters: Sequence[str] = code.co_varnames[: code.co_argcount] if code else ()
 
     def broken_by(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str:
         names = {**self._held, "arguments": arguments, "keywords": keywords}
-        if entered.get() != self._environments:
-            return "the environment changed"
         for condition in self._conditions:
             try:
                 if not eval(condition, names):

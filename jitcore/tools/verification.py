@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from jitcore.backends.base import DeviceArray
-from jitcore.environment import Environment
+from jitcore.compiler import Compiler
+from jitcore.environment import Environment, Tag
 from jitcore.frontend.inputs import address
 from jitcore.testing.comparison import assert_same
 
@@ -19,7 +21,8 @@ def verify(function: Callable[..., Any], arguments: Sequence[Any], keywords: Map
     compiled, eager = (_copied((arguments, keywords), on_host) for on_host in (False, True))
     with Environment(disable=True), np.errstate(all="ignore"):
         expected = function(*eager[0], **eager[1])
-    with Environment(disable=False):
+    # Any other environment would have code of its own, and not the code that ordinary calls get.
+    with Environment(disable=False) if Compiler().options.get(Tag.DISABLE) else contextlib.nullcontext():
         result = function(*compiled[0], **compiled[1])
     pairs = {
         "the result": (result, expected),
