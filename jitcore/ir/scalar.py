@@ -16,7 +16,7 @@ import numpy as np
 
 from jitcore.errors import InternalError
 from jitcore.ir import index
-from jitcore.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT64, UINT16, UINT32, DType
+from jitcore.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT16, UINT32, DType
 from jitcore.ir.expr import (
     FALSE,
     TRUE,
@@ -286,7 +286,7 @@ def cast(value: Index, dtype: DType) -> Expr:
         return value.operands[0]
     if source.is_float and dtype.is_integer and dtype.name not in ("int32", "int64", "uint64"):
         # Processors convert to wide integers only, so out-of-range values wrap from there.
-        return cast(cast(value, INT64), dtype)
+        return cast(cast(value, INT32 if dtype.size < 4 else INT64), dtype)
     return Apply("cast", dtype, (value,))
 
 
@@ -388,6 +388,18 @@ def substitution(values: Mapping[Var, Index]) -> Rewriter:
         lambda node: as_expr(values[node]) if isinstance(node, Var) else node,
         lambda node: not names.isdisjoint(node.variables),
     )
+
+
+def replacement(values: Mapping[Expr, Expr]) -> Callable[[Index], Expr]:
+    """Replaces whole subexpressions, the outermost first. What is put in their place is left as it is."""
+    done = dict(values)
+
+    def replace(root: Index) -> Expr:
+        for node in walk([as_expr(root)], lambda node: node not in done):
+            done[node] = rebuild(node, [done[operand] for operand in node.operands])
+        return done[as_expr(root)]
+
+    return replace
 
 
 def guarded(guard: Expr) -> Rewriter:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from jitcore.ir import index, scalar
-from jitcore.ir.expr import FALSE, TRUE, Expr, Index, Var, is_apply, variables_of, walk
+from jitcore.ir.expr import FALSE, TRUE, Index, Var, is_apply, variables_of, walk
 from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction
 from jitcore.ir.statement import (
     Allocate,
@@ -34,7 +34,7 @@ from jitcore.lower import dependence
 from jitcore.lower.buffers import close_bound
 from jitcore.lower.forward import forward_block, forward_values, outcome
 from jitcore.lower.recurrences import accumulation_in, as_scan, joint_combiner, steps_of
-from jitcore.lower.registers import promote_elements
+from jitcore.lower.registers import hoist_loads, promote_elements
 
 # NumPy itself sums fewer terms than this one after another.
 _FEW_TERMS = 8
@@ -88,7 +88,8 @@ class _Visitor:
                 others = (*scan.before, *scan.after)
                 if carried.isdisjoint(reads_of(scan.before) | writes_of(others)):
                     return (marked,)
-        return (_settling(loop, carried),)
+        loads, loop = hoist_loads(loop)
+        return (*loads, _settling(loop, carried))
 
     def _is_parallel(self, loop: For) -> bool:
         """As far as memory goes, and if that leaves the work no worse spread than it is."""
@@ -199,12 +200,8 @@ def _settling(loop: For, carried: frozenset[Place]) -> For:
     for condition in dict.fromkeys(node.operands[0] for node in selections):
         if loop.axis.var in condition.variables or carried.isdisjoint(condition.variables):
             continue
-        idle, busy = (_assuming(condition, truth) for truth in (FALSE, TRUE))
+        idle, busy = (scalar.replacement({condition: truth}) for truth in (FALSE, TRUE))
         if all(idle(value) is idle(var) for var, value in state.items()):
             branch = If(condition, (Assign(tuple(state), tuple(map(busy, state.values()))),))
             return replace(loop, body=(branch,), order=Order.SETTLING)
     return loop
-
-
-def _assuming(condition: Expr, truth: Expr) -> scalar.Rewriter:
-    return scalar.Rewriter(lambda node: truth if node is condition else node)

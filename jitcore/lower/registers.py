@@ -1,11 +1,11 @@
-"""Keeps an element in a variable for the length of a loop that updates it again and again."""
+"""Keeps an element in a variable for the length of a loop that goes back to it again and again."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from jitcore.ir import index, scalar
-from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr
+from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr, loads_in
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
     Assign,
@@ -15,6 +15,8 @@ from jitcore.ir.statement import (
     For,
     Statement,
     Store,
+    While,
+    all_expressions,
     all_statements,
     contains,
     map_expressions,
@@ -54,6 +56,22 @@ def promote_elements(loop: For) -> tuple[Block, For, Block]:
     before = (Assign.one(name, scalar.guarded(guards[element])(element)) for element, name in names.items())
     after = (Store(element.buffer, element.indices, name, guards[element]) for element, name in names.items())
     return tuple(before), replace(loop, body=body), tuple(after)
+
+
+def hoist_loads(loop: For) -> tuple[Block, For]:
+    """Reads ahead of an innermost loop the elements that it never changes."""
+    loads = [] if contains(loop.body, Stage, For, While, Callback) else loads_in(all_expressions(loop.body))
+    names: dict[Expr, Expr] = {
+        load: Var(load.buffer.name, load.dtype)
+        for load in loads
+        if Assign((), (load,)).reads.isdisjoint(loop.writes)
+        and load.buffers == {load.buffer}
+        and is_inside(load)
+    }
+    before = tuple(Assign.one(name, load) for load, name in names.items() if isinstance(name, Var))
+    return before, replace(
+        loop, body=map_expressions(loop.body, scalar.replacement(names))
+    ) if names else loop
 
 
 def is_inside(element: Load) -> bool:

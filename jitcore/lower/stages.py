@@ -260,7 +260,7 @@ class _Lowering:
         base, source, mask, *positions = node.inputs
         buffer, axes = self._consume(base), _axes(source.shape)
         indices, guard = [self._position(item, _at(axes)) for item in positions], self._read(mask, _at(axes))
-        operands = _element(buffer, indices, guard), self._read(source, _at(axes))
+        operands = Load(buffer, indices, guard), self._read(source, _at(axes))
         element = scalar.substitution(dict(zip(node.operands, operands, strict=True)))(node.element)
         body: Block = (Store.at(buffer, indices, element, guard),)
         self.block += make_stage(axes, body, label=self.label) if node.unique else nest(axes, body)

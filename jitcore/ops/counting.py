@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +11,14 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT8
+from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT8
 from jitcore.ir.expr import Expr, Index
 from jitcore.ops.folds import fold
 from jitcore.ops.library import implements
 from jitcore.ops.masking import flattened
 from jitcore.ops.reductions import same_shape
 from jitcore.ops.searching import as_vector, search
-from jitcore.ops.taking import cast_by_rule, clipped
+from jitcore.ops.taking import cast_by_rule
 from jitcore.ops.ufunc import result_type
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array, Kind
@@ -122,14 +123,22 @@ def _even_bins(samples: Array, edges: Array, first: Any, last: Any) -> tuple[Arr
     count, keep = edges.extents[0] - 1, (samples >= first) & (samples <= last)
     samples = converted(samples, edges.element_type)
     estimate = (samples - first) / (last - first) * Array.of_index(count)
+    counter = INT32 if index.interval(count)[1] <= INT32.limits[1] // 2 else INT64
     bins = elementwise(
-        clipped,
-        converted(elementwise(lambda x, kept: scalar.select(kept, x, 0), estimate, keep), INT64),
-        count,
+        lambda x, kept: scalar.apply(
+            "minimum",
+            scalar.apply("maximum", scalar.cast(scalar.select(kept, x, 0), counter), 0),
+            scalar.cast(count - 1, counter),
+        ),
+        estimate,
+        keep,
     )
-    # Rounding can put a sample that is next to an edge on the wrong side of it.
-    bins = elementwise(clipped, bins - (samples < primitives.gather(edges, [bins])), count)
-    return elementwise(clipped, bins + (samples >= primitives.gather(edges, [bins + 1])), count), keep
+    # Rounding can put a sample that is next to an edge on the wrong side of it. None passes the outer edges.
+    is_inner = primitives.iota(edges.extents, lambda at: (at > 0) & (at < count))
+    inner = elementwise(lambda edge, kept: scalar.select(kept, edge, math.nan), edges, is_inner)
+    bins = converted(bins, INT64)
+    below, above = samples < primitives.gather(inner, [bins]), samples >= primitives.gather(inner[1:], [bins])
+    return bins - below + above, keep
 
 
 def _searched_bins(samples: Array, edges: Array) -> tuple[Array, Array]:

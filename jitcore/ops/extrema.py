@@ -11,7 +11,7 @@ import numpy as np
 from jitcore.errors import error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import dense_strides
-from jitcore.ir.dtypes import BOOL, INT64, UINT8
+from jitcore.ir.dtypes import BOOL, INT32, INT64, UINT8
 from jitcore.ir.expr import Expr
 from jitcore.ops.folds import neutral, split_complex, widened, without_nan
 from jitcore.ops.library import implements
@@ -35,18 +35,26 @@ def _keys(array: Array) -> list[Array]:
 def _position_of(function: np.ufunc, array: Array, axes: tuple[int, ...]) -> Array:
     """The row-major position among `axes` of the first NaN, or else of the first extreme element."""
     keys, strides = _keys(array), dense_strides([array.extents[axis] for axis in axes])
-    positions = primitives.iota(array.extents, lambda *at: index.dot([at[axis] for axis in axes], strides))
+    # Positions as narrow as the keys share their masks.
+    fits = index.interval(reduced_size(array, axes))[1] <= INT32.limits[1]
+    counter = INT32 if fits and keys[0].element_type.size <= 4 else INT64
+    positions = primitives.iota(
+        array.extents, lambda *at: scalar.cast(index.dot([at[axis] for axis in axes], strides), counter)
+    )
 
     def merge(left: Sequence[Expr], right: Sequence[Expr]) -> list[Expr]:
         # Ties go to the lower position and not to the left, so the order of merging does not matter.
         earlier = wins = right[-1] < left[-1]
         for old, new in zip(left[-2::-1], right[-2::-1], strict=True):
-            wins = (new > old if function is np.maximum else new < old) | (scalar.equal(new, old) & wins)
-        wins = wins | (scalar.is_nan(right[0]) & (earlier | ~scalar.is_nan(left[0])))
+            loses = new <= old if function is np.maximum else new >= old
+            wins = ~loses | (scalar.equal(new, old) & wins)
+        was_nan = scalar.is_nan(left[0])
+        wins = (wins & ~was_nan) | (earlier & scalar.is_nan(right[0]))
         return [scalar.select(wins, new, old) for old, new in zip(left, right, strict=True)]
 
-    identity = [*(neutral(function, key.element_type) for key in keys), INT64.limits[1]]
-    return primitives.reduce([*keys, positions], axes, identity, merge)[-1]
+    # The identity only wins if every element equals it, and then the first position is the answer.
+    identity = [*(neutral(function, key.element_type) for key in keys), 0]
+    return converted(primitives.reduce([*keys, positions], axes, identity, merge)[-1], INT64)
 
 
 @op

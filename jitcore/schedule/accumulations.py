@@ -7,11 +7,23 @@ from dataclasses import replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
-from jitcore.ir.dtypes import INDEX, INT32, INT64
-from jitcore.ir.expr import TRUE, Expr, Index, Load, as_expr
+from jitcore.ir.expr import Affine, Expr, Index, Load, is_apply, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Allocate, Block, For, Order, Statement, Store, nest, relocate, repeat
+from jitcore.ir.statement import (
+    Allocate,
+    Block,
+    For,
+    Order,
+    Statement,
+    Store,
+    map_expressions,
+    nest,
+    relocate,
+    repeat,
+    substitute,
+    writes_of,
+)
 from jitcore.lower.recurrences import Accumulation
 from jitcore.schedule.reductions import slice_stage
 
@@ -57,32 +69,43 @@ def _element(table: Buffer, start: Index, indices: tuple[Expr, ...]) -> Load:
     return Load(table, [start + indices[0]])
 
 
+def regular_parts(tally: Accumulation) -> list[Expr]:
+    """The largest parts of the updates that gather nothing, and so are fast in vectors."""
+    roots = [expr for item in tally.updates for expr in (*item.store.indices, item.store.guard, item.term)]
+    irregular: set[Expr] = set()
+    for node in walk(roots):
+        if (isinstance(node, Load) and node.indices[0].buffers) or not irregular.isdisjoint(node.operands):
+            irregular.add(node)
+    moving = as_stage(tally).writes
+    found: dict[Expr, None] = {}
+
+    def enter(node: Expr) -> bool:
+        is_widening = is_apply(node, "cast") and node.dtype.size >= node.operands[0].dtype.size
+        if node in irregular or is_widening or isinstance(node, Affine):
+            return True
+        is_at_hand = isinstance(node, Load) or node in (var for var, _ in tally.axes)
+        if not node.variables.isdisjoint(moving) and not (
+            is_at_hand and node.variables.isdisjoint(writes_of(tally.before))
+        ):
+            found[node] = None
+        return False
+
+    walk(roots, enter)
+    return list(found)
+
+
 def in_chunks(tally: Accumulation) -> Block:
-    """A stage works out the addresses and terms of a chunk of points, and a plain loop then applies them."""
+    """A stage works out the regular parts for a chunk of points, and a plain loop then does the updates."""
     *outer, last = tally.axes
-    buffers: list[Buffer] = []
-    point = Axis.over(_CHUNK, last.var.name)
+    notes = {part: Buffer.dense("chunk", part.dtype, [_CHUNK]) for part in regular_parts(tally)}
 
     def chunk(number: Index) -> Block:
-        part = Axis(point.var, index.plain(index.minimum(_CHUNK, last.extent - number * _CHUNK)))
-        noting, applying = list(tally.before), list[Statement]()
-
-        def noted(value: Expr) -> Expr:
-            if value.variables.isdisjoint(as_stage(tally).writes) and not value.buffers:
-                return value
-            buffers.append(Buffer.dense("chunk", value.dtype, [_CHUNK]))
-            noting.append(Store.at(buffers[-1], [part.var], value))
-            return Load(buffers[-1], [part.var])
-
-        for update in tally.updates:
-            store = update.store
-            narrow = INT32 if index.interval(store.buffer.size)[1] <= INT32.limits[1] else INT64
-            at = noted(scalar.select(store.guard, scalar.cast(store.indices[0], narrow), -1))
-            guard, offset = TRUE if store.guard is TRUE else at >= 0, [scalar.cast(at, INDEX)]
-            (merged,) = update.combiner([Load(store.buffer, offset, guard)], [noted(update.term)])
-            applying.append(Store.at(store.buffer, offset, merged, guard))
-        stage = Stage((last,), tuple(noting)).reindexed([part], [as_expr(number * _CHUNK + part.var)])
-        return stage, For(part, tuple(applying))
+        point = Axis.over(index.minimum(_CHUNK, last.extent - number * _CHUNK), last.var.name)
+        noting = (Store.at(buffer, [point.var], part) for part, buffer in notes.items())
+        noted = scalar.replacement({part: Load(buffer, [point.var]) for part, buffer in notes.items()})
+        applying = map_expressions(tuple(update.store for update in tally.updates), noted)
+        loops = Stage((point,), (*tally.before, *noting)), For(point, applying)
+        return substitute(loops, {last.var: number * _CHUNK + point.var})
 
     loops = nest(outer, repeat(index.ceil_divide(last.extent, _CHUNK), chunk, "chunk"))
-    return (*map(Allocate, buffers), *loops)
+    return (*map(Allocate, notes.values()), *loops)

@@ -77,13 +77,11 @@ def _tests(stage: Stage) -> list[_Test]:
 
 
 def _decided(stage: Stage, outcomes: dict[Expr, Expr]) -> Stage:
-    done: dict[Expr, Expr] = {}
-    for node in walk(all_expressions([stage])):
-        # An outcome is one of the node's operands or a constant, so it has been seen by now.
-        chosen = outcomes.get(node)
-        operands = [done[operand] for operand in node.operands]
-        done[node] = scalar.rebuild(node, operands) if chosen is None else done.get(chosen, chosen)
-    (result,) = map_expressions((stage,), lambda expr: done[as_expr(expr)])
+    # An outcome may hold other tests, which are settled first.
+    settled: dict[Expr, Expr] = {}
+    for node in sorted(outcomes, key=lambda node: node.depth):
+        settled[node] = scalar.replacement(settled)(outcomes[node])
+    (result,) = map_expressions((stage,), scalar.replacement(settled))
     assert isinstance(result, Stage)
     return result
 

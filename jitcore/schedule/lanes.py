@@ -54,7 +54,13 @@ def lane_count(stage: Stage, axis: Axis, vector_bytes: int) -> int:
     is_light = len(innermost) == 1 and scalar.cost(all_expressions(innermost)) < 8
     is_regular = not pattern(stage, axis.var).scattered or not stage.is_innermost
     if is_regular and not contains(stage.body, While) and sum(len(item.results) for item in chains) < 6:
-        lanes *= 4 if chains and is_light else 2 if cost < 100 else 1
+        lanes *= (
+            4
+            if chains and is_light
+            else 2
+            if cost < (400 if index.typical(stage.points) > 1000 else 100)
+            else 1
+        )
     extent = max(index.typical(axis.extent), 1)
     while lanes > 64 or (lanes > 2 and (lanes >= 2 * extent or _wastes(extent, lanes, vector_bytes, stage))):
         lanes //= 2

@@ -40,12 +40,12 @@ from jitcore.schedule import accumulations
 from jitcore.schedule.access import pattern
 from jitcore.schedule.lanes import lane_axis, lane_count
 from jitcore.schedule.packing import with_panels
-from jitcore.schedule.reductions import Accumulator
+from jitcore.schedule.reductions import Accumulator, in_order
 from jitcore.schedule.scans import scan_in_lanes
 from jitcore.schedule.vectorize import Vectorizer, across_lanes, first_lanes
 
 # Operations per point from which a scattered update gains by computing its addresses in vectors.
-_COSTLY_ADDRESS = 16
+_COSTLY_ADDRESS = 6
 # The most operations that unrolling a short axis may leave.
 _UNROLLED_COST = 400
 
@@ -66,9 +66,10 @@ def as_loops(block: Block, vector_bytes: int) -> Block:
 def recurrence_in_lanes(loop: Statement, vector_bytes: int) -> Block | None:
     if not vector_bytes:
         return None
-    if (tally := as_accumulation(loop)) and index.typical(tally.axes[-1].extent) >= 4 * _COSTLY_ADDRESS:
-        stage = accumulations.as_stage(tally)
-        if scalar.cost(all_expressions([stage])) >= _COSTLY_ADDRESS * len(tally.updates):
+    if (tally := as_accumulation(loop)) and index.typical(tally.axes[-1].extent) >= 8 * _COSTLY_ADDRESS:
+        parts = accumulations.regular_parts(tally)
+        assigned = (expr for item in tally.before if isinstance(item, Assign) for expr in item.values)
+        if scalar.cost([*parts, *assigned]) >= _COSTLY_ADDRESS * max(len(parts), 1):
             return as_loops(accumulations.in_chunks(tally), vector_bytes)
     if (scan := as_scan(loop)) and all(isinstance(item, Assign | Store) for item in scan.after):
         lanes = min(vector_bytes // max(var.dtype.size for var in scan.running), 16)
@@ -169,7 +170,7 @@ def _loops(stage: Stage, last: Axis, lanes: int) -> Block:
     if lanes > 1 and Allocate in stage.kinds:
         allocations, stage = _widened(stage, lane, lanes)
     outer = [other for other in stage.axes if other.var is not last.var]
-    accumulator = Accumulator(stage.reduction.combiner, lanes) if stage.reduction else None
+    accumulator = Accumulator(in_order(stage), lanes) if stage.reduction else None
 
     def step(start: Index, mask: Expr = TRUE) -> Block:
         if lanes == 1:

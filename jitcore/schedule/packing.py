@@ -107,7 +107,7 @@ def with_panels(stage: Stage, lanes: Axis) -> tuple[tuple[Axis, ...], Stage]:
         elements[panel.load] = home if isinstance(home, Var) else Load(home, at)
     if not panels:
         return (), stage
-    (moved,) = map_expressions((stage,), scalar.Rewriter(lambda node: elements.get(node, node)))
+    (moved,) = map_expressions((stage,), scalar.replacement(elements))
     assert isinstance(moved, Stage)
     early = dict.fromkeys(panel.contents for panel in shared)
     body = (*(item for key, (fill, _) in fills.items() if key not in early for item in fill), *moved.body)

@@ -8,7 +8,8 @@ from dataclasses import replace
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
-from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply
+from jitcore.ir.dtypes import INDEX
+from jitcore.ir.expr import FALSE, TRUE, Expr, Index, Load, Var, is_apply, variables_of
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, make_stage
 from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, nest, repeat
@@ -86,6 +87,29 @@ class Accumulator:
         ]
         zeroed = Assign(extra, tuple(scalar.constant(var.dtype, 0) for var in extra))
         return (start, zeroed, *loops, Assign(tuple(self._sums), tuple(finished)))
+
+
+def in_order(stage: Stage) -> Combiner:
+    """The stage's combiner for terms that arrive in order, when a position among them never decreases."""
+    assert stage.reduction is not None
+    combiner, decided = stage.reduction.combiner, dict[Expr, Expr]()
+    parts = combiner.left, combiner.right, combiner.merged, combiner.identity, stage.reduction.values
+    for left, right, merged, start, term in zip(*parts, strict=True):
+        is_chosen = is_apply(merged, "select") and {*merged.operands[1:]} == {left, right}
+        if (
+            len(stage.axes) == 1
+            and is_chosen
+            and is_apply(term, "cast")
+            and start is scalar.constant(term.dtype, 0)
+        ):
+            (position,) = term.operands
+            line = index.linear_in(position, stage.positions[0]) if position.dtype is INDEX else None
+            fits = term.dtype.is_integer and index.interval(position)[1] <= term.dtype.limits[1]
+            if line and fits and index.nonnegative(position) and line[0] == 1:
+                is_steady = not position.buffers and variables_of([line[1]]).isdisjoint(stage.writes)
+                decided |= {right < left: FALSE} if is_steady else {}
+    assume = scalar.replacement(decided)
+    return replace(combiner, merged=tuple(map(assume, combiner.merged))) if decided else combiner
 
 
 def slice_stage(stage: Stage, pieces: Index, granule: int = 1) -> tuple[Axis, Stage]:

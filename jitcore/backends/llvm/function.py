@@ -14,7 +14,19 @@ from jitcore.errors import InternalError
 from jitcore.ir.buffer import Space
 from jitcore.ir.expr import Var
 from jitcore.ir.loop import Kernel, LoopProgram
-from jitcore.ir.statement import Allocate, Assign, Block, Check, For, If, Place, Statement, Store, While
+from jitcore.ir.statement import (
+    Allocate,
+    Assign,
+    Block,
+    Check,
+    For,
+    If,
+    Place,
+    Statement,
+    Store,
+    While,
+    all_statements,
+)
 
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
 _ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
@@ -109,6 +121,14 @@ class FunctionWriter(MemoryWriter):
             self.values[place] = self.emit(f"phi {type_of_place(place)} {sources}")
 
     def _loop(self, loop: For | While, test: Callable[[], str], advance: Callable[[], None]) -> None:
+        statements = all_statements(loop.body)
+        roots = [
+            expr for item in statements for expr in item.expressions[: 1 if isinstance(item, Check) else None]
+        ]
+        with self.hoisting(roots, loop.writes):
+            self._rotated_loop(loop, test, advance)
+
+    def _rotated_loop(self, loop: For | While, test: Callable[[], str], advance: Callable[[], None]) -> None:
         """The test comes once before the loop and then at its bottom, where it costs a single branch."""
         body, done, carried = self.fresh("loop"), self.fresh("done"), self._changed(loop)
         runs = isinstance(loop, For) and isinstance(loop.axis.extent, int) and loop.axis.extent > 0

@@ -93,6 +93,16 @@ class MemoryWriter(ValueWriter):
         active = lanes if count is None else count
         if stride == 1 and active == lanes:
             return block(start, lanes)
+        if 1 < stride <= _SHUFFLED_STRIDE and guard is TRUE:
+            # The other parts of a complex number or a pixel exist too, and all can come from the same load.
+            part = index.split(start)[1] % stride
+            if all(index.known_multiple(size) % stride == 0 for size in (start - part, buffer.size)):
+                records = (
+                    self.value(Load(buffer, [start - part + Lane(lanes * stride)]))
+                    if buffer.dtype is not BOOL
+                    else block(start - part, lanes * stride)
+                )
+                return self.shuffle(records, element, lanes * stride, range(part, lanes * stride, stride))
         if abs(stride) <= _SHUFFLED_STRIDE:
             lowest, length = min(stride, 0) * (active - 1), abs(stride) * (active - 1) + 1
             chosen = [lane * stride - lowest if lane < active else length for lane in range(lanes)]
@@ -124,14 +134,18 @@ class MemoryWriter(ValueWriter):
         ]
         if len(stores) < stride:
             return 0
-        element, length, woven = type_of(first.buffer.dtype), stride * lanes, "poison"
-        kind = f"<{length} x {element}>"
-        for part, store in enumerate(stores):
-            spread = self.shuffle(
-                self.value(store.value, lanes), element, lanes, [n // stride for n in range(length)]
-            )
-            chosen = lane_numbers([n + length * (n % stride == part) for n in range(length)])
-            woven = self.emit(f"shufflevector {kind} {woven}, {kind} {spread}, <{length} x i32> {chosen}")
+        # One shuffle of the joined vectors is the form that LLVM knows the best instructions for.
+        element, width = type_of(first.buffer.dtype), lanes
+        parts = [self.value(store.value, lanes) for store in stores] + ["poison"] * (stride == 3)
+        while len(parts) > 1:
+            kind, order = f"<{width} x {element}>", list(range(2 * width))
+            if len(parts) == 2:
+                order = [part * lanes + lane for lane in range(lanes) for part in range(stride)]
+            chosen = f"<{len(order)} x i32> {lane_numbers(order)}"
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self.emit(f"shufflevector {kind} {a}, {kind} {b}, {chosen}") for a, b in pairs]
+            width *= 2
+        kind, (woven,) = f"<{stride * lanes} x {element}>", parts
         self.do(
             f"store {kind} {woven}, ptr {self.address(first.buffer, start)}, align {first.buffer.dtype.size}"
         )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from jitcore.ir import index, scalar
-from jitcore.ir.dtypes import BOOL, FLOAT32, INDEX, DType
+from jitcore.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, INT64, DType
 from jitcore.ir.expr import (
     Affine,
     AnyLane,
@@ -86,6 +87,7 @@ class ValueWriter:
         self.values: dict[Place, str] = {}
         self.label = "entry"
         self._known: dict[tuple[Expr, int], str] = {}
+        self._invariant: dict[tuple[Expr, int], str] = {}  # computed ahead of the loops being written
         self._count = 0
 
     def fresh(self, stem: str = "%t") -> str:
@@ -116,7 +118,28 @@ class ValueWriter:
 
     def forget(self) -> None:
         """Drops the values of expressions, after memory or a variable has changed."""
-        self._known = {}
+        self._known = dict(self._invariant)
+
+    @contextlib.contextmanager
+    def hoisting(self, roots: Iterable[Expr], changing: Set[Place]) -> Iterator[None]:
+        """Computes now the scalar parts of `roots` that a loop leaves alone. LLVM's code generator only moves
+        single cheap instructions, and a division is neither."""
+
+        def is_invariant(node: Expr) -> bool:
+            return node.lanes == 1 and not node.buffers and node.variables.isdisjoint(changing)
+
+        outer = self._invariant
+        nodes = [item for node in walk(roots, lambda node: not is_invariant(node)) for item in node.operands]
+        wanted = (
+            node
+            for node in dict.fromkeys(nodes)
+            if isinstance(node, Apply) and node.variables and is_invariant(node) and (node, 1) not in outer
+        )
+        safe = [n for n in wanted if not any(is_apply(item, "quotient", "remainder") for item in walk([n]))]
+        self._invariant = outer | {(node, 1): self.value(node) for node in safe}
+        yield
+        self._invariant = outer
+        self.forget()
 
     def either(self, condition: str, kind: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
         """The value of one of two pieces of code, of which only that one runs."""
@@ -227,12 +250,31 @@ class ValueWriter:
         limits = self.splat(clamped, "i32", node.lanes)
         return self.emit(f"{_INSTRUCTIONS[node.operation][1]} <{node.lanes} x i32> {numbers}, {limits}")
 
+    def _narrow_positions(self, node: Apply) -> str | None:
+        """Evenly spaced positions as 32-bit integers, or as floats by way of those, without 64-bit lanes."""
+        source, lanes = node.operands[0], node.lanes
+        source = scalar.cast(source, INDEX) if source.dtype is INT64 else source
+        fits = source.dtype is INDEX and max(map(abs, index.interval(source))) <= INT32.limits[1]
+        is_wanted = source.dtype is INDEX and (node.dtype is INT32 or (node.dtype.is_float and fits))
+        parts = index.linear_in(source, Lane(lanes)) if is_wanted and lanes > 1 else None
+        if parts is None or not isinstance(parts[0], int) or abs(parts[0]) * lanes > INT32.limits[1]:
+            return None
+        start, kind = self.value(scalar.cast(parts[1], INT32), lanes), type_of(INT32, lanes)
+        total = self.emit(f"add {kind} {start}, {lane_numbers([parts[0] * lane for lane in range(lanes)])}")
+        return (
+            total
+            if node.dtype is INT32
+            else self.emit(f"sitofp {kind} {total} to {type_of(node.dtype, lanes)}")
+        )
+
     def _apply(self, node: Apply) -> str:
         operation, lanes, first, last = node.operation, node.lanes, node.operands[0], node.operands[-1]
         dtype = last.dtype
         kind, column = type_of(dtype, lanes), 0 if dtype.is_float else 1 if dtype.kind == "i" else 2
         if (simpler := _in_simpler_terms(node)) is not None:
             return self.value(simpler, lanes)
+        if operation == "cast" and (narrow := self._narrow_positions(node)) is not None:
+            return narrow
         if operation == "rarely":
             usual, exact = self.value(last, lanes), scalar.select(*node.operands)
             return self.either(
@@ -240,7 +282,9 @@ class ValueWriter:
             )
         if operation == "select":
             chosen = ", ".join(f"{kind} {self.value(item, lanes)}" for item in node.operands[1:])
-            return self.emit(f"select {type_of(BOOL, first.lanes)} {self.value(first)}, {chosen}")
+            return self.emit(
+                f"select {type_of(BOOL, first.lanes)} {self.value(first)}, {chosen}, !unpredictable !{{}}"
+            )
         operands = [self.value(item, lanes) for item in node.operands]
         if operation in _INSTRUCTIONS:
             return self.emit(f"{_INSTRUCTIONS[operation][column]} {kind} {', '.join(operands)}")
@@ -257,6 +301,11 @@ class ValueWriter:
 
     def _floor_division(self, node: Apply, kind: str, dividend: str) -> str:
         value, divisor = node.operands[0], self.value(index.maximum(node.operands[1], 1), node.lanes)
+        if isinstance(step := index.plain(node.operands[1]), int) and step.bit_count() == 1:
+            instruction, amount = (
+                ("ashr", step.bit_length() - 1) if node.operation == "floordiv" else ("and", step - 1)
+            )
+            return self.emit(f"{instruction} {kind} {dividend}, {self.value(amount, node.lanes)}")
         if index.nonnegative(value):
             return self.emit(
                 f"{'udiv' if node.operation == 'floordiv' else 'urem'} {kind} {dividend}, {divisor}"
