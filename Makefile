@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench dist
+.PHONY: demo test test-all lint bench dist fuzz-reader fuzz-models
 
 demo: .venv/base
 	$(BIN)/jitcore demo
@@ -23,13 +23,20 @@ bench: .venv/bench
 dist: .venv/dist
 	$(BIN)/python -m build
 
+fuzz-reader: .venv/fuzz
+	$(BIN)/python -m tests.fuzz.reader build/corpus -artifact_prefix=build/ -max_total_time=1800 $(ARGS)
+
+fuzz-models: .venv/test
+	$(BIN)/python -m tests.fuzz.runner --findings build/findings $(ARGS)
+
 # Each file marks a set of packages as installed.
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/lint .venv/bench .venv/dist: .venv/base
+.venv/fuzz: .venv/test
+.venv/lint .venv/bench .venv/dist .venv/fuzz: .venv/base
 	$(BIN)/pip install --quiet --editable ".[$(@F)]"
 	touch $@
 

@@ -56,7 +56,10 @@ def _services(side, worker):
     blocks = {}
 
     def allocate(_, size):
-        block = fenced_bytes(size, side)
+        try:
+            block = fenced_bytes(size, side)
+        except (OSError, OverflowError):
+            return None  # an error cannot pass through native code
         blocks[block.ctypes.data] = block
         return block.ctypes.data
 

@@ -1,4 +1,5 @@
 """Loads and runs mutated models on `llvm`, in child processes with limits on memory and processor time.
+Every buffer lies against a page that cannot be touched, so an access out of bounds kills the child.
 
     python -m tests.fuzz.runner --count 20000 --findings build/findings
 
@@ -9,7 +10,6 @@ a finding, and so is running out of time without a WHILE. The exit status is 1 i
 import argparse
 import collections
 import contextlib
-import ctypes
 import math
 import mmap
 import multiprocessing
@@ -27,6 +27,7 @@ import jitcore
 from jitcore.errors import InternalError
 from tests.fuzz.mutations import changed_elements, mutated
 from tests.fuzz.seeds import CUSTOM, seeds
+from tests.guarded import SIDES, fenced, guarded_backend
 
 # Memory beyond what a child starts with, and time for each model: it is enough to fill that memory.
 MEMORY_BYTES, SECONDS = 300 << 20, 8
@@ -36,19 +37,7 @@ BATCH = 500
 ENVIRONMENT = {"cpu_threads": 1, "compiler_cache_max_total_size": 0}
 
 
-def guarded(array, at_end):
-    """A copy that starts or ends at a page which cannot be read."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for start in (0, size + mmap.PAGESIZE):
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), mmap.PAGESIZE, 0)
-    start = mmap.PAGESIZE + (size - array.nbytes) * at_end
-    placed = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    placed[...] = array
-    return placed
-
-
-def inputs_for(model, seed, random, is_wild):
+def inputs_for(model, seed, random, side, is_wild):
     arrays = []
     for number, item in enumerate(model.inputs):
         known = np.ravel(seed.inputs[number]) if number < len(seed.inputs) else np.arange(1, 4)
@@ -56,7 +45,7 @@ def inputs_for(model, seed, random, is_wild):
             array = np.resize(known, item.shape).astype(item.dtype)
         if is_wild and array.dtype.kind in "iuf" and random.random() < 0.6:
             array = changed_elements(array, random)
-        arrays.append(guarded(array, random.random() < 0.5))
+        arrays.append(fenced(array, side))
     return arrays
 
 
@@ -76,19 +65,28 @@ def refusal():
             raise
 
 
+def run(guarded, plain, inputs):
+    try:
+        guarded(*inputs)
+    except SystemError:
+        # Guarded buffers are freed by Python code, which loses an error that is on its way out.
+        plain(*inputs)
+        raise
+
+
 def attempt(seed, data, random):
     """How far the model gets. Once compiled, it is also run on inputs with extreme values."""
-    outcome = "refused on loading"
+    outcome, side = "refused on loading", random.choice(SIDES)
     with refusal():
-        model = jitcore.load(data, "llvm", ENVIRONMENT, custom=CUSTOM)
+        model = jitcore.load(data, guarded_backend("llvm", side), ENVIRONMENT, custom=CUSTOM)
         outcome = "refused on compiling"
         assert model.graph
         if any(math.prod(item.shape) > LARGEST_INPUT for item in model.inputs):
             return "too large to feed"
-        outcome = "raised on running"
+        outcome, plain = "raised on running", jitcore.load(data, "llvm", ENVIRONMENT, custom=CUSTOM)
         for is_wild in (False, True, True, True):
             with refusal():
-                model(*inputs_for(model, seed, random, is_wild))
+                run(model, plain, inputs_for(model, seed, random, side, is_wild))
                 outcome = "ran"
     return outcome
 
@@ -97,6 +95,7 @@ def work(pool, numbers, pipe):
     limit = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE + MEMORY_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.unraisablehook = lambda lost: None  # see `run`
     for number in numbers:
         signal.setitimer(signal.ITIMER_PROF, SECONDS)  # whose signal ends the process
         try:
