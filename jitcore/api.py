@@ -8,6 +8,7 @@ import logging
 import traceback
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, cast, overload
 
@@ -42,6 +43,7 @@ from jitcore.interop.tensors import adopt_tensors
 from jitcore.ir import graph
 from jitcore.ir.dtypes import dtype_of
 from jitcore.placement import adopt_arrays
+from jitcore.shortcuts import CALLS_BEFORE_SHORTCUT, Shortcut, has_shortcut
 from jitcore.tools.recompiles import Recompiles
 from jitcore.tracing.builder import is_tracing
 from jitcore.tracing.operator import Operator
@@ -68,6 +70,10 @@ def _never(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
 class Jitted(Generic[Parameters, Result]):
     """A function that is compiled for the kinds of arguments it is called with."""
 
+    # Each instance has a `__call__` of its own, which becomes native code once it has been used enough.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[Parameters, Result]
+
     def __init__(self, function: Callable[Parameters, Result], compiler: Compiler, strict: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self.traced_function, self._compiler, self._strict = function, compiler, strict
@@ -75,14 +81,20 @@ class Jitted(Generic[Parameters, Result]):
         self._latest: Dispatcher = _never
         self._dispatchers: tuple[Dispatcher, ...] = ()
         self._warned: set[str] = set()
-        self._hits = self._traces = self._compiles = 0
+        self._hits = self._traces = self._compiles = self._streak = 0
+        self._shortcuts: weakref.WeakKeyDictionary[Dispatcher, Shortcut] = weakref.WeakKeyDictionary()
+        self._native_hits = np.zeros(1, np.int64)
+        self.__call__ = self._call
         self._recompiles = Recompiles(function, MAX_SPECIALIZATIONS)
 
-    def __call__(self, /, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+    def _call(self, /, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         result: Result = self._latest(arguments, keywords)
         if result is MISS:
             return self._call_slowly(arguments, keywords)  # type: ignore[no-any-return]
         self._hits += 1
+        self._streak += 1
+        if self._streak == CALLS_BEFORE_SHORTCUT and (shortcut := self._shortcuts.get(self._latest)):
+            self.__call__ = shortcut.call or self._call
         return result
 
     @overload
@@ -121,7 +133,7 @@ class Jitted(Generic[Parameters, Result]):
 
     def cache_info(self) -> CacheInfo:
         """How many calls found compiled code, how many were traced, and how many programs were built."""
-        return CacheInfo(self._hits, self._traces, self._compiles)
+        return CacheInfo(self._hits + int(self._native_hits[0]), self._traces, self._compiles)
 
     def trace(self, /, *arguments: Any, **keywords: Any) -> graph.Graph:
         """The graph for these arguments, with captured arrays as constants. Nothing is run.
@@ -192,6 +204,7 @@ class Jitted(Generic[Parameters, Result]):
     def _promote(self, dispatcher: Dispatcher) -> None:
         others = (other for other in self._dispatchers if other is not dispatcher)
         self._latest, self._dispatchers = dispatcher, (dispatcher, *others)[:MAX_SPECIALIZATIONS]
+        self.__call__, self._streak = self._call, 0
 
     def _capture(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Capture:
         """Raises what eager Python would have. An error left in the capture is a reason to fall back."""
@@ -237,7 +250,10 @@ class Jitted(Generic[Parameters, Result]):
         guards.add(f"{guards.hold(entered.get)}() == {guards.hold(entered.get())}")
         can_repeat = not self._strict and not any(isinstance(x, DeviceArray) for x in _examples(capture))
         repeat = self._repeat_eagerly if can_repeat else None
-        return make_dispatcher(capture, executable.run, executable.checks_arguments, repeat)
+        dispatcher = make_dispatcher(capture, executable.run, executable.checks_arguments, repeat)
+        if has_shortcut(capture, executable):
+            self._shortcuts[dispatcher] = Shortcut(capture, executable, self._call, self._native_hits)
+        return dispatcher
 
     def _compile(self, whole: graph.Graph, examples: Sequence[Any]) -> Executable:
         compiled = compile_anywhere(

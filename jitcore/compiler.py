@@ -134,9 +134,7 @@ class Compiler:
         return compiled
 
     def _lower(self, whole: Graph, backend: Backend) -> LoopProgram:
-        from jitcore.pipeline import (
-            lower,
-        )  # a third of the package, which a program found on disk never needs
+        from jitcore.pipeline import lower  # large, and a program that is found on disk never needs it
 
         return lower(whole, backend.target, self.fastmath)
 

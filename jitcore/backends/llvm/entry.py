@@ -43,6 +43,7 @@ from jitcore.ir.statement import (
     Statement,
     While,
     all_statements,
+    contains,
     map_blocks,
 )
 
@@ -137,7 +138,8 @@ class EntryWriter(FunctionWriter):
             self._allocate_result(buffer)
         self._release_gil()
         body = self.program.body
-        self.block(with_polls(_inlined(body, len(self.program.kernels) == 1) if self._inlines else body))
+        body = _inlined(body, len(self.program.kernels) == 1) if self._inlines else body
+        self.block(with_polls(body))
         self.do("br label %failed")
         self.start("failed")
         self._finish(workspace if borrows else None)
@@ -145,7 +147,10 @@ class EntryWriter(FunctionWriter):
         answer = self._object("name", "builtins:NotImplemented")
         self.call("void", "Py_IncRef", ("ptr", answer))
         self.do(f"ret ptr {answer}")
-        return self.text("ptr @entry(ptr %self, ptr %arguments, i64 %count)")
+        return self.text(
+            "ptr @entry(ptr %self, ptr %arguments, i64 %count)",
+            not self.uses_pool or contains(body, For, While),
+        )
 
     def _object(self, *description: Any) -> str:
         """One of the objects that `objects.resolve` knows how to describe."""

@@ -36,13 +36,11 @@ def type_of_place(place: Place) -> str:
     return type_of(place.dtype, place.lanes) if isinstance(place, Var) else "ptr"
 
 
-class FunctionWriter(MemoryWriter):
-    """The function has a block called `failed`, and `status` points to where a failure is reported."""
+class FrameWriter(MemoryWriter):
+    """A function with stack memory, as a module of its own."""
 
-    def __init__(self, program: LoopProgram) -> None:
+    def __init__(self) -> None:
         super().__init__({})
-        self.program = program
-        self.status = ""
         self._stack: list[str] = []
         self.sink = self.on_stack("i64")
 
@@ -64,10 +62,25 @@ class FunctionWriter(MemoryWriter):
         self.do(f"br i1 {condition}, label %{label}, label %{otherwise}, !prof !0")
         self.start(label)
 
-    def text(self, header: str) -> str:
-        """A module with this one function."""
-        function = [f"define {header} #0 {{", "entry:", *self._stack, *self.lines, "}"]
+    def text(self, header: str, is_hot: bool = True) -> str:
+        """A function that is not hot compiles in less than half the time."""
+        function = [
+            f"define {header} #0{'' if is_hot else ' noinline optnone'} {{",
+            "entry:",
+            *self._stack,
+            *self.lines,
+            "}",
+        ]
         return "\n".join([*function, "", *self.declarations.values(), ZEROS, _ATTRIBUTES, _LIKELY])
+
+
+class FunctionWriter(FrameWriter):
+    """The function has a block called `failed`, and `status` points to where a failure is reported."""
+
+    def __init__(self, program: LoopProgram) -> None:
+        super().__init__()
+        self.program = program
+        self.status = ""
 
     def block(self, block: Block) -> None:
         position = 0

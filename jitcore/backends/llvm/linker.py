@@ -8,6 +8,7 @@ import importlib
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,8 @@ _HANDLER_NAME, _ALLOCATOR = b"mem_handler", 128
 _SUPPORT = ("jitcore_allocate", "jitcore_release", "jitcore_is_array", "jitcore_new_array", "jitcore_poll")
 # A JIT keeps some kilobytes for each library that it ever linked, until it goes with the last of them.
 _LIBRARIES_PER_JIT = 32
-_METH_FASTCALL = 0x80
+_METH_VARARGS_KEYWORDS, _METH_FASTCALL = 0x3, 0x80
+_PROGRAM_NAME = b"jitcore_program"
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -80,7 +82,7 @@ class Linker:
         self._main_thread = ctypes.c_int64(threading.main_thread().ident or 0)
         self._support: Any = None
         self._pools: dict[int, Any] = {}
-        _keep_forever((self, _HANDLER_NAME))
+        _keep_forever((self, _HANDLER_NAME, _PROGRAM_NAME))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._restart)
 
@@ -121,12 +123,21 @@ class Linker:
         return int(self._pools[threads]["jitcore_launch"])
 
     def builtin(
-        self, objects: Iterable[bytes], imports: Mapping[str, int], held: Sequence[object]
+        self,
+        objects: Iterable[bytes],
+        imports: Mapping[str, int],
+        held: Sequence[object],
+        takes_keywords: bool = False,
     ) -> Callable[..., Any]:
         """The function `entry` of these objects, with `held` at the start of its `self`."""
         code = self.link(objects, imports, ["entry"])
-        method = _MethodDefinition(b"jitcore_program", code["entry"], _METH_FASTCALL, None)
-        run: Callable[..., Any] = _new_function(ctypes.addressof(method), (*held, method, code), None)
+        convention = _METH_VARARGS_KEYWORDS if takes_keywords else _METH_FASTCALL
+        # In an array, because the cycle collector leaves those alone until the function itself is gone.
+        method = np.frombuffer(
+            bytes(_MethodDefinition(_PROGRAM_NAME, code["entry"], convention, None)), np.uint8
+        )
+        weakref.finalize(method, code.close).atexit = False
+        run: Callable[..., Any] = _new_function(method.ctypes.data, (*held, method), None)
         return run
 
 

@@ -122,14 +122,14 @@ sleep:
   br label %serve
 }}
 
-define internal ptr @held_lock() nounwind {{
+define internal ptr @held_lock() nounwind noinline optnone {{
   %lock = call ptr @PyThread_allocate_lock()
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   ret ptr %lock
 }}
 
 ; A worker that cannot be started is not missed: the others take its tasks.
-define internal void @start() nounwind {{
+define internal void @start() nounwind noinline optnone {{
 entry:
   store i64 1, ptr {field["started"]}
   %nap = call ptr @held_lock()
