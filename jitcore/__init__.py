@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from jitcore.model import Model, load, save
     from jitcore.tools.profiling import profile
     from jitcore.tools.timing import measure, warmed
+    from jitcore.transformations import grad, jvp, stop_gradient, value_and_grad, vjp, vmap
 
 __all__ = [
     "Accelerator",
@@ -53,7 +54,9 @@ __all__ = [
     "UnsupportedError",
     "compute",
     "elementwise",
+    "grad",
     "jit",
+    "jvp",
     "load",
     "measure",
     "op",
@@ -61,8 +64,12 @@ __all__ = [
     "profile",
     "register_backend",
     "save",
+    "stop_gradient",
     "synchronize",
     "to_device",
+    "value_and_grad",
+    "vjp",
+    "vmap",
     "warmed",
 ]
 
@@ -71,6 +78,7 @@ _LAZY = {
     **dict.fromkeys(["Model", "load", "save"], "model"),
     **dict.fromkeys(["measure", "warmed"], "tools.timing"),
     "profile": "tools.profiling",
+    **dict.fromkeys(["grad", "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap"], "transformations"),
 }
 
 
