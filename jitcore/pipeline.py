@@ -12,6 +12,7 @@ from jitcore.ir.printer import Printer
 from jitcore.ir.stage import StageProgram
 from jitcore.ir.statement import For, If, While, contains
 from jitcore.ir.verify import verify_graph, verify_loops, verify_stages
+from jitcore.lower.alternate import alternate_buffers
 from jitcore.lower.buffers import plan_buffers
 from jitcore.lower.fastmath import contract_products
 from jitcore.lower.flatten import flatten_memory
@@ -21,6 +22,7 @@ from jitcore.lower.merge import merge_stages
 from jitcore.lower.parallelize import parallelize_loops
 from jitcore.lower.scalars import tidy_scalars
 from jitcore.lower.selections import mask_selections
+from jitcore.lower.shared_passes import share_passes
 from jitcore.lower.short_axes import join_short_axes
 from jitcore.lower.stages import lower_stages
 from jitcore.lower.time_tiles import tile_time_loops
@@ -49,6 +51,8 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
         stages = _after("parallelize_loops", parallelize_loops(stages, target.parallelism))
         stages = _after("merge_stages", merge_stages(stages, target.parallelism))
     if isinstance(target, CpuTarget):
+        stages = _after("share_passes", share_passes(stages, target))
+        stages = _after("alternate_buffers", alternate_buffers(stages))
         stages = _after("tile_time_loops", tile_time_loops(stages, target))
         stages = _after("fold_pipelines", fold_pipelines(stages, target))
     stages = _after("flatten_memory", flatten_memory(stages))
