@@ -1,39 +1,13 @@
 """What a branch or loop chooses keeps the type, layout and memory that it has in Python."""
 
-import copy
 import dataclasses
-import itertools
 import random
-import warnings
 
 import numpy as np
 import pytest
 
 import jitcore
-from tests.support import assert_same, noise
-
-
-def arrays_in(item):
-    if isinstance(item, tuple | list):
-        return [array for member in item for array in arrays_in(member)]
-    return [item] if isinstance(item, np.ndarray) else []
-
-
-def sharing(*items):
-    return [np.shares_memory(*pair) for pair in itertools.combinations(arrays_in(items), 2)]
-
-
-def agrees(function, *calls, strict=True):
-    """Values, types, writes and shared memory are NumPy's. Returns the fallback warnings."""
-    jitted = jitcore.jit(function, backend="llvm", strict=strict)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for call in calls:
-            ours, theirs = copy.deepcopy(call), copy.deepcopy(call)
-            got, want = jitted(*ours), function(*theirs)
-            assert_same((got, ours), (want, theirs))
-            assert sharing(got, ours) == sharing(want, theirs)
-    return [str(item.message) for item in caught if item.category is jitcore.FallbackWarning]
-
+from tests.support import agrees, noise
 
 # The sign is an array, so that tracing cannot ask for its value.
 SIGNS = [(noise(3, 4), np.array(1.0)), (noise(3, 4), np.array(-1.0))]

@@ -40,6 +40,8 @@ class TracingLibrary(NumpyLibrary):
     def call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if function is np.ndarray.__array_namespace__:
             return world().stable(np.empty(0).__array_namespace__(**keywords))
+        if function is np.ndarray.tolist and (items := lists.of_long_vector(arguments[0])) is not None:
+            return items
         if lists.is_collected((arguments, dict(keywords))):
             return lists.call_with_arrays(function, arguments, keywords)
         if function is not print and any(map(variants_of, text.members_of((arguments, dict(keywords))))):

@@ -14,13 +14,13 @@ from jitcore.errors import AssumptionError, InternalError, JitcoreError, Unsuppo
 from jitcore.frontend import hooks
 from jitcore.frontend.calls import TracingLibrary
 from jitcore.frontend.guards import Guards
-from jitcore.frontend.inputs import History, Inputs
+from jitcore.frontend.inputs import MISALIGNED, History, Inputs
 from jitcore.frontend.objects import Outside, World
 from jitcore.frontend.outputs import Outputs, arrays_in
 from jitcore.ir.graph import Callback, Check, Graph, all_nodes
 from jitcore.tracing.builder import Builder, current
 from jitcore.tracing.merging import write_back
-from jitcore.tracing.regions import has_effects
+from jitcore.tracing.regions import as_unsupported, has_effects
 
 # NumPy puts a new object here whenever its error state changes. Asking for the state itself takes 1 us.
 ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
@@ -63,7 +63,7 @@ class Tracer:
     standalone: bool = False
 
     def capture(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
-        first = attempt = self._with_overlaps(arguments, keywords)
+        first = attempt = self._with_fields(arguments, keywords)
         pinned = self.history.pinned
         before = set(pinned)
         # Each attempt may get further, and meet more that could be pinned: values first, and then loops.
@@ -86,6 +86,19 @@ class Tracer:
             else:
                 pinned.add(source)
         return attempt
+
+    def _with_fields(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
+        """Learns which fields of local objects the regions have to carry. Each attempt may meet more."""
+        first = attempt = self._with_overlaps(arguments, keywords)
+        carried = self.history.carried
+        before = set(carried)
+        while more := attempt.world.inputs.changed_fields - carried:
+            carried |= more
+            attempt = self._with_overlaps(arguments, keywords)
+        if attempt.error is None or first.error is not None:
+            return attempt
+        carried &= before  # unrolling did without
+        return first
 
     def _with_overlaps(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
         attempt = self._trace(arguments, keywords, [])
@@ -117,6 +130,8 @@ class Tracer:
                 return world.run(lambda: self._finish(world, self._call(world, arguments, keywords)))
         except (InternalError, MemoryError):
             raise
+        except RecursionError as error:
+            return Capture(world, error=as_unsupported(error))
         except Exception as error:
             return Capture(world, error=error, had_effects=has_effects(builder.scope.nodes))
 
@@ -146,6 +161,8 @@ class Tracer:
             for item in inputs
             if item.storage.value is not item.declaration.value
         }
+        if writes and world.inputs.copies:
+            raise UnsupportedError(MISALIGNED)
         name, nodes = getattr(self.function, "__name__", "function"), builder.prologue + builder.scope.nodes
         checks = [node.failure for node in all_nodes(nodes) if isinstance(node, Check)]
         reasons = [failure.message for failure in checks if failure.builtin is AssumptionError]

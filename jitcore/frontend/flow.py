@@ -37,6 +37,7 @@ def branch(
     unassigned: set[str] = set()
 
     def run(arm: Callable[[], None]) -> State:
+        variables.enter()
         variables.restore(before)
         arm()
         unassigned.update(variables.unassigned())

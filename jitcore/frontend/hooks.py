@@ -28,6 +28,7 @@ def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
 _FUNCTIONS = (
     *(flow.both, flow.branch, flow.choose, flow.compare, flow.either, flow.handling, flow.negation),
     *(flow.returned, flow.returning, flow.truth, loops.comprehension, loops.for_loop, loops.while_loop),
+    substitutes.quantified,
     *(mutation.attributed, mutation.changed, mutation.consumed, mutation.created, mutation.subscripted),
     *(mutation.rebinds_outer_variables, substitutes.class_of, substitutes.inherited, text.interpolated),
     *(text.joined, callbacks.raising, calls.callee, imported, unpacking, Variables),

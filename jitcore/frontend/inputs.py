@@ -27,6 +27,7 @@ from jitcore.tracing.primitives import MAX_EXTENT
 # A size or captured number is compiled in for its first values, and left to run time from then on.
 _SPECIALIZED_VALUES = 2
 _ASSUMED_SIZE = 256
+MISALIGNED = "an array's elements are not aligned in memory"
 _SMALL = (1 << 31) - 1
 
 
@@ -36,6 +37,8 @@ class History:
 
     seen: dict[object, set[object]] = field(default_factory=lambda: collections.defaultdict(set))
     pinned: set[str] = field(default_factory=set)
+    # The attributes and keys, by type of object, that are assigned in loops and branches.
+    carried: set[tuple[type, str]] = field(default_factory=set)
     # The sizes that the user asked to leave open, by source and axis. They are never pinned.
     opened: dict[tuple[str, int], Var] = field(default_factory=dict)
 
@@ -65,6 +68,9 @@ class Inputs:
         self.items: list[Input] = []
         self.symbolic: set[str] = set()  # sources with something left to run time that could be pinned
         self.loops: set[str] = set()  # loops that became regions, but could be unrolled
+        self.carried = history.carried
+        self.changed_fields: set[tuple[type, str]] = set()  # assigned in a region, but not carried
+        self.copies: set[Storage] = set()  # aligned copies, good only while no input is written or returned
         self.read_only: list[str] = []
         self._history, self._guard, self._hold = history, guards.add, guards.hold
         self._groups = {source: group for group in overlapping for source in group}
@@ -115,6 +121,15 @@ class Inputs:
 
     def array(self, array: Any, source: str) -> Array:
         dtype = dtype_of(array.dtype)
+        if type(array) is np.ndarray and not array.flags.aligned:
+            self._guard(f"type({source}) is {self._hold(np.ndarray)} and not {source}.flags.aligned")
+            copy = self.array(np.copy(array), f"{self._hold(np.copy)}({source})")
+            self.copies.add(copy.storage)
+            return copy
+        for item in () if isinstance(array, np.ndarray) else self.items:
+            if item.example is array:  # which is the only way for device arrays to overlap
+                self._guard(f"{source} is {item.source}")
+                return Array(item.storage)
         strides = _element_strides(array)
         writeable = not isinstance(array, np.ndarray) or array.flags.writeable
         if source in self._groups:
@@ -201,7 +216,7 @@ def _element_strides(array: Any) -> tuple[int, ...]:
         for extent, stride in zip(array.shape, array.strides, strict=True)
     ]
     if (isinstance(array, np.ndarray) and not array.flags.aligned) or any(rest for _, rest in pairs):
-        raise UnsupportedError("an array's elements are not aligned in memory")
+        raise UnsupportedError(MISALIGNED)
     return tuple(stride for stride, _ in pairs)
 
 

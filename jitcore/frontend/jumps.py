@@ -7,12 +7,15 @@ their values are known the code runs as before, and once they depend on data the
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 RESULT = "jitcore_result_"
 ACTIVE = "jitcore_active_0_"  # false once the function has returned
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+# What follows a possible exit nests inside it. After this many the nesting starts afresh, to bound its depth.
+_NESTED_EXITS = 6
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,11 @@ class _Level:
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """`node` and what is inside it, stopping at nested functions and classes."""
-    yield node
-    if not isinstance(node, SCOPES):
-        for child in ast.iter_child_nodes(node):
-            yield from own_nodes(child)
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, SCOPES):
+            pending += reversed(list(ast.iter_child_nodes(node)))
 
 
 def running_flag(loop: ast.For | ast.While) -> str | None:
@@ -71,14 +75,15 @@ def _if(flag: str, body: list[ast.stmt]) -> list[ast.stmt]:
 def _jumps(block: list[ast.stmt], *kinds: type[ast.stmt]) -> bool:
     """Whether `block` has a jump of one of these kinds that leaves it."""
 
-    def leaves(node: ast.AST, in_loop: bool) -> bool:
-        if isinstance(node, kinds):
-            return isinstance(node, ast.Return) or not in_loop
-        looped = node.body if isinstance(node, ast.For | ast.While) else []
-        children = () if isinstance(node, SCOPES) else ast.iter_child_nodes(node)
-        return any(leaves(child, in_loop or child in looped) for child in children)
-
-    return any(leaves(statement, False) for statement in block)
+    pending: list[tuple[ast.AST, bool]] = [(statement, False) for statement in block]
+    while pending:
+        node, in_loop = pending.pop()
+        if isinstance(node, kinds) and (isinstance(node, ast.Return) or not in_loop):
+            return True
+        if not isinstance(node, (*SCOPES, ast.expr)):
+            looped = set(node.body) if isinstance(node, ast.For | ast.While) else set()
+            pending += [(child, in_loop or child in looped) for child in ast.iter_child_nodes(node)]
+    return False
 
 
 def _always_jumps(block: list[ast.stmt]) -> bool:
@@ -89,6 +94,13 @@ def _always_jumps(block: list[ast.stmt]) -> bool:
 
 
 def _block(block: list[ast.stmt], levels: list[_Level]) -> list[ast.stmt]:
+    exits = [k for k, item in enumerate(block) if _jumps([item], ast.Return, ast.Break, ast.Continue)]
+    cuts = [0, *exits[_NESTED_EXITS:-2:_NESTED_EXITS], len(block)]
+    first, *later = (_nested(block[start:stop], levels) for start, stop in itertools.pairwise(cuts))
+    return first + [statement for part in later for statement in _if(levels[-1].active, part)]
+
+
+def _nested(block: list[ast.stmt], levels: list[_Level]) -> list[ast.stmt]:
     result: list[ast.stmt] = []
     for position, statement in enumerate(block):
         if not _jumps([statement], ast.Return, ast.Break, ast.Continue):

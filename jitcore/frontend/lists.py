@@ -15,8 +15,9 @@ from jitcore.frontend.packages import package_of
 from jitcore.frontend.sequences import Indexed
 from jitcore.frontend.text import map_members, members_of
 from jitcore.ir import graph, index, scalar
-from jitcore.ir.dtypes import FLOAT64, INT64, DType
+from jitcore.ir.dtypes import FLOAT64, INT64, UINT64, DType, dtype_of
 from jitcore.ir.expr import Index, variables_of
+from jitcore.ops.attributes import LONGEST_LIST
 from jitcore.ops.python_scalars import is_python_scalar
 from jitcore.tracing import control, places, primitives, regions
 from jitcore.tracing.array import Array, Kind
@@ -278,6 +279,16 @@ def _fits(item: Any, form: Form) -> bool:
 
 def _may_be_item(item: Any, dtype: DType) -> bool:
     return bool(possible_storages(item)) and item.element_type is dtype
+
+
+def of_long_vector(array: Array) -> Collected | None:
+    """`array.tolist()`, if that has too many items to trace one by one."""
+    length = array.extents[0] if array.ndim == 1 else 0
+    if (isinstance(length, int) and length <= LONGEST_LIST) or array.element_type is UINT64:
+        return None
+    dtype = dtype_of(type(array.dtype.type().item()))
+    rows, tags = primitives.converted(array.copied(), dtype), primitives.empty((length, 2), INT64)
+    return Collected(rows, tags, Kind.PYTHON_SCALAR, frozenset({(dtype, Kind.PYTHON_SCALAR)}), set())
 
 
 def is_collected(item: Any) -> bool:

@@ -11,7 +11,7 @@ from types import CellType
 from typing import Any
 
 from jitcore.errors import UnsupportedError, user_position
-from jitcore.frontend.flow import Condition, both, branch, truth
+from jitcore.frontend.flow import Condition, both, branch, negation, truth
 from jitcore.frontend.jumps import RESULT
 from jitcore.frontend.lists import Collected, Collector
 from jitcore.frontend.mutation import changed, created
@@ -38,13 +38,21 @@ def _is_running(variables: Variables, flag: str | None) -> Condition:
     return True if flag is None else truth(variables[flag])
 
 
+def _too_long(cause: Exception | None) -> Exception:
+    limits = f"loops unroll up to {MAX_UNROLLED_ITERATIONS} iterations and {MAX_UNROLLED_NODES} operations"
+    error = cause or UnsupportedError("a loop runs over Python objects")
+    if limits not in str(error):
+        error.args = (f"{error} ({limits})",)
+    return error
+
+
 def _unroll(
     steps: Iterable[Callable[[], None]], variables: Variables, flag: str | None, cause: Exception | None
 ) -> None:
     start = current().node_count
     for count, step in enumerate(steps):
         if count > MAX_UNROLLED_ITERATIONS or current().node_count - start > MAX_UNROLLED_NODES:
-            raise cause or UnsupportedError("a loop over Python objects is too long to unroll")
+            raise _too_long(cause)
         branch(_is_running(variables, flag), step, lambda: None, variables)
         if _is_running(variables, flag) is False:
             break
@@ -59,6 +67,7 @@ def _must_unroll() -> bool:
 def _enter(variables: Variables, packer: Packer, state: State) -> None:
     # No iteration starts once the function has a result, so the body need not pass one on.
     pairs = zip(variables.live, state, strict=True)
+    variables.enter()
     variables.assign([UNBOUND if name == RESULT else packer.unpack(item) for name, item in pairs])
 
 
@@ -84,9 +93,11 @@ def for_loop(
             return
         except UnsupportedError as error:
             if not can_unroll:
-                raise
+                raise _too_long(error) if isinstance(length, int) else error from None
             variables.restore(before)
             cause = error
+    if flag is None and type(items) in (list, tuple) and len(items) > MAX_UNROLLED_ITERATIONS:
+        raise _too_long(cause)
     _unroll((functools.partial(body, item) for item in items), variables, flag, cause)
 
 
@@ -238,6 +249,19 @@ def _in_batches(step: Callable[[State], State], state: State, body: Any, appends
         cells, [items.with_columns(*columns).shared_with([*start, *state]) for columns, items, start in pairs]
     )
     return state
+
+
+def search(element: Callable[[Any], Any], items: Any, wanted: bool) -> Condition:
+    """Whether the truth of some `element(item)` is `wanted`. No item after that one is looked at."""
+    running: Condition = True
+
+    def body(item: Any) -> None:
+        nonlocal running
+        found = truth(element(item))
+        running = negation(found) if wanted else found
+
+    for_loop(body, Variables(lambda: running, ("running",)), "running", items, "i", [])
+    return negation(running)
 
 
 def comprehension(element: Callable[[Any], Any], test: Callable[[Any], Condition] | None, items: Any) -> Any:

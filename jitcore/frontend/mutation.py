@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.frontend.objects import Outside, require_changeable, world
+from jitcore.frontend.objects import Outside, require_assignable, require_changeable, world
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import current
 
@@ -72,7 +72,11 @@ class _Target:
         container = self.container
         is_present = isinstance(container, list) or (isinstance(container, dict) and key in container)
         if not (isinstance(value, Array) and is_present and container[key] is value):
-            changed(container)[key] = value
+            if type(container) is dict:
+                require_assignable(container, key)
+            else:
+                changed(container)
+            container[key] = value
 
     def __delitem__(self, key: Any) -> None:
         del changed(self.container)[key]

@@ -59,6 +59,7 @@ class World:
         # the source that it is at run time, counted from one; zero stands for a local container.
         self.containers: list[str] = []
         self.origins: dict[int, tuple[object, Array | int]] = {}
+        self.carrying: dict[Scope, set[tuple[int, str]]] = {}  # the fields, by owner, that a region passes on
         self._adopted: dict[str, Any] = {}
         self._device_type, self._freezes = device_type, freezes
 
@@ -224,7 +225,7 @@ class Outside:
         is_property = isinstance(inspect.getattr_static(item, name, None), property)
         if is_property or isinstance(type(item).__setattr__, types.FunctionType):
             raise UnsupportedError(f"{type(item).__name__} has code of its own for setting {name}")
-        require_changeable(self)
+        require_assignable(self, name)
         setattr(item, name, value)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -336,6 +337,28 @@ def with_fields(kind: type, fields: dict[str, Any]) -> Any:
     for name, value in fields.items():
         object.__setattr__(instance, name, value)
     return instance
+
+
+def carried_fields(owner: Any) -> list[str]:
+    """The attributes or keys of a local object that regions pass on as they do variables."""
+    item, carried = unwrapped(owner), world().inputs.carried
+    if not carried or not (type(item) is dict or is_local_instance(owner)):
+        return []
+    return [
+        name for name in (item if type(item) is dict else fields_of(item)) if (type(item), name) in carried
+    ]
+
+
+def require_assignable(owner: Any, name: Any) -> None:
+    """Like `require_changeable`, for assigning to one attribute or key."""
+    scene, scopes, item = world(), current().scopes, unwrapped(owner)
+    _, scope = scene.scopes.get(id(owner), (owner, None))
+    if scope in scopes[:-1] and type(name) is str and (type(item) is dict or is_local_instance(owner)):
+        regions = scopes[scopes.index(scope) + 1 :]
+        if all((id(item), name) in scene.carrying.get(region, ()) for region in regions):
+            return
+        scene.inputs.changed_fields.add((type(item), name))
+    require_changeable(owner)
 
 
 def require_changeable(item: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError
 from jitcore.frontend.flow import Alternatives
-from jitcore.frontend.inputs import read_only, view_of
+from jitcore.frontend.inputs import MISALIGNED, read_only, view_of
 from jitcore.frontend.lists import Collected, as_numbers
 from jitcore.frontend.memory import Memory
 from jitcore.frontend.objects import Outside, World, fields_of, is_local_instance, unwrapped, with_fields
@@ -261,6 +261,8 @@ class Outputs:
         return self._view(self._whole(storage), view.shape, *_layout(view, storage.strides))
 
     def _whole(self, storage: Storage) -> str:
+        if storage in self._world.inputs.copies:
+            raise UnsupportedError(MISALIGNED)
         if storage in self._inputs:
             return self._inputs[storage]
         if storage not in self._wholes:

@@ -7,8 +7,11 @@ can run it as plain Python would or trace it into a region. Line numbers are kep
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
+import sys
 import weakref
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -25,6 +28,18 @@ _NO_PARAMETERS = ast.arguments([], [], None, [], [], None, [])
 _rewritten: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = weakref.WeakKeyDictionary()
 
 
+@contextlib.contextmanager
+def _deep_recursion() -> Iterator[None]:
+    """Python compiles trees up to three times as deep as its recursion limit; a level takes us six frames."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(20 * limit)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+@_deep_recursion()
 def rewritten_code(code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
     """`code` with hooks, which it expects in a free variable named `HOOKS`; None without matching source."""
     by_file = _rewritten.setdefault(code, {})
@@ -58,6 +73,28 @@ def _is_movable(node: ast.AST) -> bool:
     return not any(
         isinstance(item, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await) for item in own_nodes(node)
     )
+
+
+def _target_members(node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr]:
+    target = node.generators[0].target
+    return target.elts if isinstance(target, ast.Tuple) else [target]
+
+
+def _is_simple(node: ast.ListComp | ast.GeneratorExp) -> bool:
+    """Whether a comprehension's expressions can become functions of its one item."""
+    members = _target_members(node)
+    names = {item.id for item in members if isinstance(item, ast.Name)}
+    # A closure made inside would share the variable, which a parameter does not.
+    has_closure = any(isinstance(item, ast.Lambda | ast.GeneratorExp) for item in ast.walk(node.elt))
+    return len(node.generators) == 1 and len(names) == len(members) and not has_closure and _is_movable(node)
+
+
+def _of_item(node: ast.ListComp | ast.GeneratorExp, expression: ast.expr) -> ast.expr:
+    names = [ast.arg(item.id) for item in _target_members(node) if isinstance(item, ast.Name)]
+    function = ast.copy_location(
+        ast.Lambda(ast.arguments([], names, None, [], [], None, []), expression), node
+    )
+    return _hook("unpacking", function) if isinstance(node.generators[0].target, ast.Tuple) else function
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -288,6 +325,11 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Call(ast.Name("sum" | "max" | "min" | "list"), [ast.GeneratorExp() as items], []):
                 # These take every item anyway, and a list can be built by a region.
                 node.args = [ast.copy_location(ast.ListComp(items.elt, items.generators), items)]
+            case ast.Call(ast.Name("any" | "all"), [ast.GeneratorExp(generators=[clause]) as items], []) if (
+                _is_simple(items) and not clause.ifs
+            ):
+                element = _of_item(items, self._condition(items.elt))
+                return _hook("quantified", node.func, element, _consumed(self.visit(clause.iter)))
         self.generic_visit(node)
         node.func = ast.copy_location(_hook("callee", node.func), node.func)
         return node
@@ -327,28 +369,17 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("interpolated", node.left, node.right) if is_format else node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        clause = node.generators[0]
-        members = clause.target.elts if isinstance(clause.target, ast.Tuple) else [clause.target]
-        names = [item.id for item in members if isinstance(item, ast.Name)]
-        is_simple = len(node.generators) == 1 and len(set(names)) == len(members)
-        # A closure made inside would share the variable, which a parameter does not.
-        has_closure = any(isinstance(item, ast.Lambda | ast.GeneratorExp) for item in ast.walk(node.elt))
-        if not is_simple or has_closure or not _is_movable(node):
+        if not _is_simple(node):
             return self.visit_List(node)
-
-        def of_item(expression: ast.expr) -> ast.expr:
-            parameters = ast.arguments([], [*map(ast.arg, names)], None, [], [], None, [])
-            function = ast.copy_location(ast.Lambda(parameters, expression), node)
-            return _hook("unpacking", function) if isinstance(clause.target, ast.Tuple) else function
-
+        clause = node.generators[0]
         tests = [self._condition(item) for item in clause.ifs]
         test = (
-            of_item(self._connect(ast.copy_location(ast.BoolOp(ast.And(), []), node), tests))
+            _of_item(node, self._connect(ast.copy_location(ast.BoolOp(ast.And(), []), node), tests))
             if tests
-            else None
+            else ast.Constant(None)
         )
-        element = of_item(self.visit(node.elt))
-        return _hook("comprehension", element, test or ast.Constant(None), _consumed(self.visit(clause.iter)))
+        element = _of_item(node, self.visit(node.elt))
+        return _hook("comprehension", element, test, _consumed(self.visit(clause.iter)))
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)

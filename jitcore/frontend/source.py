@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import collections
 import dis
 import functools
@@ -72,7 +73,7 @@ def _fingerprint(code: CodeType) -> object:
 
     def argument(item: dis.Instruction) -> object:
         if item.opcode in dis.hasjrel:
-            return sum(other.offset < item.argval for other in instructions)
+            return bisect.bisect_left(instructions, item.argval, key=lambda other: other.offset)
         if item.opname == "KW_NAMES":
             return code.co_consts[item.arg or 0]
         return _fingerprint(item.argval) if isinstance(item.argval, CodeType) else repr(item.argval)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.frontend import lists, sequences, text
+from jitcore.frontend import flow, lists, loops, sequences, text
 from jitcore.frontend.mutation import DefaultDict
 from jitcore.frontend.objects import Outside, bound, fields_of, identity_of, unwrapped, with_fields, world
 from jitcore.tracing.array import Array, Kind
@@ -94,6 +94,15 @@ def _copy(item: Any, deep: bool = False) -> Any:
         fields = {name: getattr(item, name) for name in fields_of(unwrapped(item))}
         return Outside(with_fields(kind, fields), None)
     raise UnsupportedError(f"copying a {kind.__name__} cannot be compiled")
+
+
+def quantified(function: Any, element: Callable[[Any], Any], items: Any) -> Any:
+    """`function(element(item) for item in items)`, for a function that is named `any` or `all`."""
+    if unwrapped(function) is any:
+        return loops.search(element, items, True)
+    if unwrapped(function) is all:
+        return flow.negation(loops.search(element, items, False))
+    raise UnsupportedError("`any` or `all` is not the builtin")
 
 
 def _errstate(**settings: Any) -> Any:

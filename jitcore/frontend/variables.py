@@ -13,9 +13,18 @@ from typing import Any, ClassVar
 from jitcore.errors import UnsupportedError
 from jitcore.frontend.jumps import ACTIVE, RESULT
 from jitcore.frontend.mutation import frozen
-from jitcore.frontend.objects import Outside, fields_of, is_local_instance, unwrapped, with_fields, world
+from jitcore.frontend.objects import (
+    Outside,
+    carried_fields,
+    fields_of,
+    is_local_instance,
+    unwrapped,
+    with_fields,
+    world,
+)
 from jitcore.frontend.text import members_of
 from jitcore.tracing.array import Array
+from jitcore.tracing.builder import current
 from jitcore.tracing.merging import UNBOUND, is_constant, tuple_like
 from jitcore.tracing.regions import State
 
@@ -36,6 +45,8 @@ def _packed_type(kind: type, keys: tuple[Any, ...]) -> type[_Packed]:
 
 def _contents_of(item: Any) -> dict[Any, Any] | None:
     """What is in a container that can be merged member by member."""
+    if carried_fields(item):
+        return None
     if type(item) is list or (type(item) is dict and all(type(key) in (str, int) for key in item)):
         return None if len(item) > _MAX_PACKED else item if type(item) is dict else dict(enumerate(item))
     if is_local_instance(item) or (
@@ -93,12 +104,46 @@ def _tuples_in(items: Any) -> list[Any]:
     return [found for item in items if isinstance(item, tuple) for found in (item, *_tuples_in(item))]
 
 
+class _Field:
+    """An attribute or an entry of a dict, in the guise of a variable's cell."""
+
+    def __init__(self, item: Any, name: str) -> None:
+        self._item, self._name, self.key = item, name, (id(item), name)
+
+    @property
+    def cell_contents(self) -> Any:
+        return self._item[self._name] if type(self._item) is dict else getattr(self._item, self._name)
+
+    @cell_contents.setter
+    def cell_contents(self, value: Any) -> None:
+        if type(self._item) is dict:
+            self._item[self._name] = value
+        else:
+            object.__setattr__(self._item, self._name, value)
+
+
 class Variables:
     """The variables that a branch or loop assigns. Only the `live` ones are read after it."""
 
     def __init__(self, mention: Any, live: tuple[str, ...]) -> None:
-        self.cells = dict(zip(mention.__code__.co_freevars, mention.__closure__ or (), strict=True))
-        self.live = live
+        scene, scopes = world(), current().scopes
+        owners = (
+            [item for item, scope in scene.scopes.values() if scope in scopes] if scene.inputs.carried else []
+        )
+        fields = {
+            f"jitcore_field_{number}_{name}": _Field(unwrapped(owner), name)
+            for number, owner in enumerate(owners)
+            for name in carried_fields(owner)
+        }
+        cells = zip(mention.__code__.co_freevars, mention.__closure__ or (), strict=True)
+        self.cells: dict[str, Any] = {**dict(cells), **fields}
+        self._fields = {field.key for field in fields.values()}
+        self.live, self._depth = (*live, *fields), len(scopes)
+
+    def enter(self) -> None:
+        """Notes that the regions opened since these variables were gathered pass them on."""
+        if self._fields:
+            world().carrying.update(dict.fromkeys(current().scopes[self._depth :], self._fields))
 
     def __getitem__(self, name: str) -> Any:
         try:

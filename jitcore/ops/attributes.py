@@ -10,14 +10,15 @@ import numpy as np
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index
 from jitcore.ops.conversion import require_cpu
+from jitcore.ops.layout import column_major, is_dense
 from jitcore.ops.library import implements, is_traced
 from jitcore.ops.shapes import normalize_axes
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Layout
-from jitcore.tracing.primitives import as_array
+from jitcore.tracing.primitives import as_array, from_expr, truth
 
 # Every element of a list is a node of the graph.
-_LONGEST_LIST = 256
+LONGEST_LIST = 256
 
 
 @implements(np.shape)
@@ -47,6 +48,29 @@ def strides(array: Array) -> tuple[Any, ...]:
     return tuple(Array.of_index(step * array.element_type.size) for step in array.steps)
 
 
+class _Flags:
+    """The flags that say whether an array is contiguous."""
+
+    def __init__(self, array: Array) -> None:
+        array.require_layout(Layout.KNOWN, "`flags`")
+        self._array = array
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in ("C", "F", "C_CONTIGUOUS", "F_CONTIGUOUS"):
+            raise UnsupportedError(f"the flag {name} of an array cannot be compiled")
+        return truth(
+            from_expr(is_dense(self._array, column_major(self._array.ndim) if name[0] == "F" else None))
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name.upper()]
+
+
+@implements(np.ndarray.flags)
+def flags(array: Array) -> _Flags:
+    return _Flags(array)
+
+
 @implements(np.ndarray.device)
 def device(array: Array) -> str:
     return "cpu"
@@ -63,8 +87,8 @@ def to_device(array: Array, device: Any, /, *, stream: Any = None) -> Array:
 @implements(np.ndarray.tolist)
 def tolist(array: Array) -> Any:
     count = index.product(array.extents)
-    if not isinstance(count, int) or count > _LONGEST_LIST:
-        raise UnsupportedError(f"only arrays of a fixed size up to {_LONGEST_LIST} can become lists")
+    if not isinstance(count, int) or count > LONGEST_LIST:
+        raise UnsupportedError(f"only arrays of a fixed size up to {LONGEST_LIST} can become lists")
     return [tolist(member) for member in array] if array.ndim else array.item()
 
 

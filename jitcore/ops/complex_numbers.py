@@ -8,6 +8,7 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError
 from jitcore.ir import graph, scalar
+from jitcore.ir.expr import Expr
 from jitcore.ops import arithmetic, comparisons, elementary
 from jitcore.ops.library import implements
 from jitcore.ops.ufunc import store_result
@@ -34,8 +35,19 @@ class _Part(Storage):
         super().read()
         return _extract(self._whole, self._number).read()
 
+    def redirect(self, target: Array, source: Array) -> bool:
+        view = target.index_map
+        whole = self._whole if view is None else self._whole.viewed(view.shape, lambda *at: view.at(at))
+
+        def with_part(z: Expr, part: Expr) -> Expr:
+            real, imaginary = scalar.parts(z)
+            return scalar.assemble(z.dtype, (real, part) if self._number else (part, imaginary))
+
+        whole.assign(primitives.elementwise(with_part, whole, source))
+        return True
+
     def write(self, value: graph.Value) -> None:
-        raise UnsupportedError("a complex array is written through its `real` or `imag`")
+        raise UnsupportedError("a complex array is written by index arrays through its `real` or `imag`")
 
 
 def _part(array: Array, number: int) -> Array:

@@ -181,7 +181,7 @@ class Array:
         """Overwrites the elements with those of `source`, which has the same shape and type."""
         self.require_writeable()
         storage = self.storage
-        if source.storage is storage and same_view(source, self):
+        if same_view(source, self) or storage.redirect(self, source):
             return
         value, base = source.read(), storage.read()
         local = not storage.is_input and storage.scope is current().scope
@@ -235,9 +235,12 @@ class Array:
         return lambda *arguments, **keywords: library.call(member, (self, *arguments), keywords)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("real", "imag", "flat", "dtype", "strides"):
+        if name not in ("real", "imag", "flat", "dtype", "strides"):
+            object.__setattr__(self, name, value)
+        elif name in ("real", "imag") and self.kind is Kind.ARRAY and self.element_type.is_complex:
+            getattr(self, name)[...] = value
+        else:
             raise UnsupportedError(f"the attribute {name} of an array is set")
-        object.__setattr__(self, name, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         return current().library.call(

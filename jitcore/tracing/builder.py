@@ -108,6 +108,10 @@ class Storage:
             builder.scope.read.add(self)
         return self.value
 
+    def redirect(self, target: Array, source: Array) -> bool:
+        """Lets storage that stands for other memory carry out an assignment to its view `target`."""
+        return False
+
     def write(self, value: graph.Value) -> None:
         current().scope.outdated.update(self.twins)
         self.replace(value)

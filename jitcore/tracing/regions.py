@@ -21,9 +21,14 @@ from jitcore.tracing.builder import Scope, Storage, current
 
 State = list[Any]
 
+# Every pass recurses over regions, and has to stay within Python's recursion limit.
+MAX_NESTING = 50
+
 
 def attempt(scope: Scope, function: Callable[[], State]) -> State | Failure:
     """Traces `function`. An error that eager Python would raise there becomes one to raise at run time."""
+    if len(current().scopes) > MAX_NESTING:
+        raise UnsupportedError(f"run-time loops and branches, `elif` included, nest over {MAX_NESTING} deep")
     with current().inside(scope):
         try:
             return function()
@@ -41,7 +46,10 @@ def attempt(scope: Scope, function: Callable[[], State]) -> State | Failure:
 
 def as_unsupported(error: Exception) -> UnsupportedError:
     """For an error that perhaps only happened because values are symbolic: eager Python has to say."""
-    unsupported = UnsupportedError(f"tracing met {type(error).__name__}: {error}")
+    cause = f"tracing met {type(error).__name__}: {error}"
+    if isinstance(error, RecursionError):
+        cause = "calls, loops and branches nest deeper than Python's recursion limit lets tracing follow"
+    unsupported = UnsupportedError(cause)
     return unsupported.with_traceback(error.__traceback__)
 
 
