@@ -11,7 +11,8 @@ import numpy as np
 
 from jitcore.backends import registry
 from jitcore.backends.base import Backend, DeviceArray
-from jitcore.environment import EnvironmentOptions, Tag
+from jitcore.environment import Accelerator, EnvironmentOptions, Tag
+from jitcore.environment.options import merged
 from jitcore.errors import BackendError
 from jitcore.ir import graph, index, scalar
 from jitcore.target import usable_processors
@@ -45,6 +46,11 @@ def choose_backend(
                 "read them back with np.asarray"
             )
         choice = home, "the arguments are on its device"
+    options = merged(layers)
+    allows_cpu = options.get(Tag.AUTO_REGISTER_ACCELERATORS, Accelerator.ALL) & Accelerator.CPU
+    if choice is None and workload.backend and allows_cpu:
+        backend = registry.start(registry.find_entry(workload.backend, options), layers)
+        choice = backend, f"the code calls a function of {workload.backend}"
     if choice is None:
         return registry.automatic_backend(layers, workload.pays_on, lambda backend: backend.refusal(dtypes))
     if refusal := choice[0].refusal(dtypes):
@@ -83,6 +89,7 @@ class Workload:
     parallel: float = 0
     serial: float = 0
     launches: float = 0
+    backend: str | None = None  # the one that a callback prefers
 
     @staticmethod
     def of(whole: graph.Graph, arguments: Sequence[Any]) -> Workload:
@@ -112,6 +119,7 @@ class Workload:
                 case graph.Scan() | graph.Scatter():
                     self.serial += repeats * size
                 case graph.Callback():
+                    self.backend = node.backend or self.backend
                     self.transferred += repeats * sum(map(_bytes, node.inputs + node.outputs))
 
     def pays_on(self, backend: Backend | None) -> bool:

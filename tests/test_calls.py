@@ -151,6 +151,13 @@ def test_numba_functions_keep_their_own_types(dtype):
     check(lambda x, out: (accumulate(x, out), gap(x, x[::-1]) + 1), x, np.zeros_like(x))
 
 
+def test_calling_a_numba_function_chooses_its_backend():
+    def function(x, out):
+        return accumulate(x * 2, out) + 1
+
+    assert check(function, noise(3), np.zeros(3), backend=None).explain(noise(3), noise(3)).backend == "numba"
+
+
 def test_numba_functions_give_their_own_answers():
     offset = 1
 

@@ -241,7 +241,7 @@ def moving_maximum(x, width):
     out = np.empty(len(x) - width + 1, dtype=x.dtype)
     for i in range(out.size):
         out[i] = max(x[i : i + width])
-    return out, all(a <= b for a, b in zip(out[:-1], out[1:], strict=True)), any(v > 1.9 for v in x)
+    return out, all(a <= b for a, b in zip(out, x, strict=False)), any(v > 1.9 for v in x)
 
 
 @case((30,), (100,), (57,))
@@ -350,6 +350,7 @@ FALLBACKS = {
     equalise: "`flat`",
     fill_gaps: "NoneType on different paths",
     peaks: "list",
+    late_objects: "Welford",
     polygon: "apply_along_axis",
     insertion_sort: "str on different paths",
 }

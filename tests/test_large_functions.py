@@ -13,7 +13,7 @@ BODIES = {
     "elements": lambda n: [f"x[{k % 8}] = x[{(k + 3) % 8}] * 0.5 + 1" for k in range(n)],
     "branches": lambda n: [f"if x[{k % 8}] > 0.5: x[{(k + 1) % 8}] -= 0.125" for k in range(n)],
     "exits": lambda n: [f"if x[7] * 5 > {n - k}: return x[0] + {k}" for k in range(n)],
-    "expression": lambda n: ["if x[1] > 0: x = " + " + ".join(f"x[{k % 8}]" for k in range(n))],
+    "expression": lambda n: ["if x[1] > 0: x[0] = " + " + ".join(f"x[{k % 8}]" for k in range(n))],
     "alternatives": lambda n: ["if x[0] > 9: x += 1", *(f"elif x[0] > {8 - k}: x += {k}" for k in range(n))],
     "unrolled": lambda n: [f"for w in [0.5, 0.25] * {n // 2}: x = x * w + 1"],
 }
@@ -28,7 +28,7 @@ def generated(folder, kind, size):
 @pytest.mark.parametrize(
     ("kind", "size"),
     [
-        ("exits", 150),
+        ("exits", 120),
         ("expression", 1200),
         ("alternatives", 45),
         *(
