@@ -238,6 +238,21 @@ def test_forms(name, path):
     assert " ".join(builtins_of(path)) == builtins
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: np.einsum("ijk,ljk->li", x, y),
+        lambda x, y: np.einsum("bik,bjk->jbi", x, y),
+        lambda x, y: (x[0, :, None, :] * W).sum(-1, keepdims=True),
+        lambda x, y: (x[:, :, :, None] * y[:, :, None, :]).sum((1, 0)),
+    ],
+)
+def test_sums_of_products_become_matrix_products(function, path):
+    assert_runs(path, function, [CUBE, CUBE[::-1] / 2], delegated=True)
+    builtins = set(builtins_of(path))
+    assert builtins & {"FULLY_CONNECTED", "BATCH_MATMUL"} and not builtins & {"MUL", "SUM"}
+
+
 def test_written_arguments_are_extra_outputs(path):
     assert_runs(path, with_row, (X, 2), (X, 5), written=[0])
     model = jitcore.load(path)

@@ -19,8 +19,8 @@ from jitcore.ops.products import matrix_product
 from jitcore.ops.python_scalars import TOO_LARGE
 from jitcore.ops.selection import select_v2
 from jitcore.ops.sizes import Sizes
-from jitcore.serialize import custom, kernels, schema
-from jitcore.serialize.assembler import INT32, Assembler, Operand, common_extents
+from jitcore.serialize import custom, kernels, products, schema
+from jitcore.serialize.assembler import INT32, Assembler, Operand
 from jitcore.serialize.folds import reduced
 from jitcore.tracing.array import Array
 
@@ -93,7 +93,7 @@ def _is_whole(node: graph.Call, narrow: bool) -> bool:
 def export_call(assembler: Assembler, node: graph.Call, inputs: Sequence[Operand]) -> list[Operand]:
     operator, options, result = node.operator, node.options, node.outputs[0]
     if operator is matrix_product:
-        product = _product(assembler, *(assembler.widened("BATCH_MATMUL", item) for item in inputs))
+        product = products.product(assembler, *(assembler.widened("BATCH_MATMUL", item) for item in inputs))
         return [assembler.converted(assembler.reshaped(product, result.shape), result.dtype.numpy)]
     if operator in _REDUCTIONS:
         return [reduced(assembler, _REDUCTIONS[operator], inputs[0], options["axes"], options["keep_dims"])]
@@ -124,21 +124,6 @@ def _search(assembler: Assembler, builtin: str, tensor: Operand, axes: Sequence[
     inputs, dtype = [assembler.widened(builtin, tensor), assembler.integer(axis)], assembler.stored(np.int64)
     extents = tensor.extents[:axis] + tensor.extents[axis + 1 :]
     return assembler.emit(builtin, inputs, extents, dtype, output_type=dtype)
-
-
-def _product(assembler: Assembler, left: Operand, right: Operand) -> Operand:
-    left = assembler.reshaped(left, (1, *left.extents)) if len(left.shape) == 1 else left
-    right = assembler.reshaped(right, (*right.extents, 1)) if len(right.shape) == 1 else right
-    full = (*common_extents([left, right])[:-2], left.extents[-2], right.extents[-1])
-    if not index.proves(left.extents[-1] > 0):
-        # XNNPACK, which LiteRT uses by default, fails on a sum of no terms. A zero term does no harm.
-        left = assembler.padded(left, [*[(0, 0)] * (len(left.shape) - 1), (0, 1)])
-        right = assembler.padded(right, [*[(0, 0)] * (len(right.shape) - 2), (0, 1), (0, 0)])
-    # FULLY_CONNECTED needs a bias of fixed size, and divides by the depth.
-    if len(right.shape) > 2 or not right.is_static or not index.product(right.extents):
-        return assembler.emit("BATCH_MATMUL", [left, right], full)
-    inputs = [left, assembler.transposed(right, (1, 0)), None]
-    return assembler.emit("FULLY_CONNECTED", inputs, full, keep_num_dims=len(full) > 2)
 
 
 def _as_declared(assembler: Assembler, node: graph.Call, inputs: Sequence[Operand]) -> list[Operand]:

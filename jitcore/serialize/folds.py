@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jitcore.ir import index
 from jitcore.ir.combiner import Combiner
 from jitcore.ir.expr import Apply, Index
-from jitcore.serialize import regions
+from jitcore.serialize import products, regions
 from jitcore.serialize.assembler import Assembler, Operand
 from jitcore.serialize.elements import evaluate
 
@@ -21,6 +21,8 @@ def reduced(
     if not axes:
         return tensor
     extents = [1 if k in axes else n for k, n in enumerate(tensor.extents) if keep_dims or k not in axes]
+    if builtin == "SUM" and (total := products.contracted(assembler, tensor, axes)):
+        return assembler.reshaped(total, extents)
     inputs = [assembler.widened(builtin, tensor), assembler.integers(axes)]
     return assembler.converted(assembler.emit(builtin, inputs, extents, keep_dims=keep_dims), tensor.dtype)
 
