@@ -38,6 +38,9 @@ def _filler(template: Any) -> Callable[[Sequence[Any]], Any]:
         named = [(key, _filler(member)) for key, member in template.items()]
         return lambda values: {key: fill(values) for key, fill in named}
     fillers = [_filler(member) for member in template]
+    if type(template) is list and len(fillers) == 1:
+        (only,) = fillers
+        return lambda values: [only(values)]
     kind = getattr(type(template), "_make", type(template))
     return lambda values: kind([fill(values) for fill in fillers])
 
@@ -104,8 +107,10 @@ def emit_call(
 
     def run(*values: Any) -> list[Any]:
         returned = callee(values)(*positional(values), **named(values))
-        if type(returned) is np.ndarray and [(returned.dtype, returned.shape)] == layouts:
-            return [returned]  # the usual case, which a loop may meet millions of times
+        # A loop may come here millions of times, and nearly always for one array.
+        is_usual = type(returned) is np.ndarray and len(layouts) == 1
+        if is_usual and returned.dtype == layouts[0][0] and layouts[0][1] in (None, returned.shape):
+            return [returned]
         results = [np.asarray(item) for item in members_of(returned) if item is not None]
         for result, (dtype, shape) in zip(results, layouts, strict=True):
             if result.dtype != dtype or shape not in (None, result.shape):
