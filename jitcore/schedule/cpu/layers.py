@@ -16,6 +16,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, dense_strides
 from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply, loads_in
 from jitcore.ir.index import Axis
+from jitcore.ir.origin import Label
 from jitcore.ir.stage import Contraction, Stage, StageProgram, as_product, make_stage
 from jitcore.ir.statement import (
     Allocate,
@@ -203,9 +204,11 @@ def _attach_epilogues(flow: _Flow, block: Block) -> Block:
     for position, stage in enumerate(block):
         if isinstance(stage, Stage) and stage in flow.layers:
             taken, store, unused = _longest_epilogue(flow, stage, statements[position + 1 :], local)
+            labels = (item.label for n in taken if isinstance(item := statements[position + n], Stage))
+            fused = replace(stage, body=(stage.body[0], store), label=Label.joined(stage.label, *labels))
             for offset in (0, *taken):
                 statements[position + offset] = None
-            statements[position + max(taken, default=0)] = replace(stage, body=(stage.body[0], store))
+            statements[position + max(taken, default=0)] = fused
             dropped |= unused
     return tuple(s for s in statements if s and not (isinstance(s, Allocate) and s.buffer in dropped))
 

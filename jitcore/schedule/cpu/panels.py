@@ -42,6 +42,16 @@ class Run:
         return [*outer, index.ceil_divide(last, self.group)]
 
     @property
+    def count(self) -> Index:
+        """How many runs there are. Even an empty depth has one, for the epilogue."""
+        extent = self.depth[0].extent
+        return (
+            1
+            if self.length == extent
+            else index.plain(index.maximum(index.ceil_divide(extent, self.length), 1))
+        )
+
+    @property
     def lines(self) -> Index:
         return index.product(self._extents)
 

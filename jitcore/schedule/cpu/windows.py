@@ -15,6 +15,7 @@ from jitcore.ir.index import Axis
 from jitcore.ir.stage import Contraction, Stage
 from jitcore.ir.statement import Allocate, Assign, Block, Store, nest, repeat
 from jitcore.schedule.cpu.tiles import (
+    Cut,
     Finish,
     TileShape,
     finishes_in_registers,
@@ -30,6 +31,9 @@ _UNROLLED_TAPS = 7
 # Longer float sums need the care that other reductions get.
 _MAX_TERMS = 256
 _MIN_CHANNELS = 4
+# A window of no more taps reads too little twice to be worth leaving the order of memory for.
+_FEW_TAPS = 9
+_NEAR_BYTES, _CACHE_LINE = 16 << 10, 64
 
 
 def is_window(product: Contraction, target: CpuTarget) -> bool:
@@ -50,7 +54,7 @@ def is_window(product: Contraction, target: CpuTarget) -> bool:
     )
 
 
-def tile_window(product: Contraction, target: CpuTarget, label: str) -> Stage:
+def tile_window(product: Contraction, target: CpuTarget, pieces: int, label: str) -> Stage:
     """A stage over the tiles. The last along each axis overlaps its neighbour, so that all are whole."""
     channel, pixel, (*outer_taps, tap) = product.batch[-1], product.columns[-1], product.depth
     taps: list[Index] = [tap.var]
@@ -91,16 +95,30 @@ def tile_window(product: Contraction, target: CpuTarget, label: str) -> Stage:
         epilogue = finish.spill(sums, memory, 0)
         epilogue += finish.from_memory(memory, 0, shape.height, lambda n: {pixel.var: first + n})
 
+    blocks = -(-index.typical(channel.extent) // shape.width)
+    per_group = -(-_channels_per_group(product) // shape.width) if pieces == 1 else blocks
+    groups = Cut.of(blocks, -(-blocks // per_group))
+
     def one_tile(number: Index) -> Block:
-        start = index.minimum(number * shape.width, channel.extent - shape.width)
+        start = index.minimum((groups.first + number) * shape.width, channel.extent - shape.width)
         return (Assign.one(column, start), zeroing, *nest(outer_taps, tuple(steps)), *epilogue)
 
     body = (
         *scratch,
+        *groups.start,
         Assign.one(first, index.minimum(tile.var * shape.height, pixel.extent - shape.height)),
-        *repeat(index.ceil_divide(channel.extent, shape.width), one_tile, "channel"),
+        *repeat(groups.length, one_tile, "channel"),
     )
-    return Stage((*product.batch[:-1], *product.columns[:-1], tile), body, label=label)
+    return Stage((*product.batch[:-1], groups.axis, *product.columns[:-1], tile), body, label=label)
+
+
+def _channels_per_group(product: Contraction) -> int:
+    """How many to take down the image together, so that its rows are still near when they are read again."""
+    if index.typical(size_of(product.depth)) <= _FEW_TAPS:
+        return index.typical(product.batch[-1].extent)
+    size = min(load.dtype.size for load in loads_in([product.right]))
+    pixels = index.typical(product.columns[-1].extent * size_of(product.depth[:-1]) + size_of(product.depth))
+    return 1 << (max(_NEAR_BYTES // pixels, _CACHE_LINE) // size).bit_length() - 1
 
 
 def _choose_tile(product: Contraction, target: CpuTarget, taps: int) -> TileShape:
