@@ -133,6 +133,15 @@ def test_an_operand_may_change_before_the_epilogue():
     check(late, whole(9, 7), whole(7, 11, seed=1), exact=True)
 
 
+@pytest.mark.parametrize("size", [145, 192, 333])
+def test_symmetric_products(size, quick_backend):
+    def grams(a, c):
+        c += a @ a.T * np.arange(len(a))
+        return a.T @ a, a[1:] @ a[:-1].T
+
+    check(grams, whole(size, 150), whole(size, size, dtype="f8"), backend=quick_backend, exact=True)
+
+
 def test_sizes_known_only_at_run_time():
     jitted = on_threads(lambda a, b: np.abs(a @ b) + 1, 2)
     for rows, depth, columns in [

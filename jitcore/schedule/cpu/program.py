@@ -30,9 +30,8 @@ from jitcore.ir.statement import (
 from jitcore.lower.recurrences import Accumulation, as_accumulation, as_scan
 from jitcore.schedule import accumulations, vecmath
 from jitcore.schedule.borders import split_borders
-from jitcore.schedule.cpu.chains import fuse_chains
 from jitcore.schedule.cpu.contraction import as_tiled, holds_tiles, tile_contraction, tiled_work
-from jitcore.schedule.cpu.narrowing import narrow_operands
+from jitcore.schedule.cpu.products import prepare_products
 from jitcore.schedule.cpu.tiles import share_evenly
 from jitcore.schedule.lanes import lane_axis
 from jitcore.schedule.loops import as_loops, recurrence_in_lanes, stop_when_settled, unroll_short_axes
@@ -65,7 +64,7 @@ class _Scheduler:
         self.cells: dict[Var, Buffer] = {}
 
     def run(self) -> LoopProgram:
-        body = map_statements(fuse_chains(narrow_operands(self.program.body), self.target), unroll_short_axes)
+        body = map_statements(prepare_products(self.program.body, self.target), unroll_short_axes)
         body = self._share_recurrences(map_statements(body, split_borders))
         if not self.target.native_host:
             divided = partition(replace(self.program, body=body), self._is_small)
