@@ -102,6 +102,12 @@ def test_run(inputs, files):
         assert_same(dict(written), {"out0": X - Y, "out1": np.asarray(X.sum())})
 
 
+def test_one_input_and_one_output_need_no_names(files):
+    jitcore.save(jitcore.jit(lambda features: -features).trace(X), "negate.circle")
+    assert command("run negate.circle only_x.npz -o out.npy").exit_code == 0
+    assert_same(np.load("out.npy"), -X)
+
+
 def test_random_inputs_repeat(files):
     first, second = command("run model.circle"), command("run model.circle")
     assert first.exit_code == 0 and first.output == second.output
@@ -123,6 +129,8 @@ def test_random_inputs_repeat(files):
         ),
         ("model.circle misnamed.npz", "the keys given are a, b"),
         ("model.circle x=named.npz", "x takes one array, and this has 2"),
+        ("model.circle z=x.npy", "the inputs are called x, y"),
+        ("model.circle -o out.npy", "has 2 outputs"),
         ("model.circle objects.npy", "pickled objects are not read"),
         ("model.circle cut.npz", "cut.npz: not a complete"),
         ("model.circle empty", "empty: not a complete"),

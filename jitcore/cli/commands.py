@@ -81,7 +81,11 @@ def convert(source: Path, target: Path) -> None:
 @click.argument("inputs", nargs=-1)
 @click.option("--backend", metavar="NAME", help="llvm, numba or opencl. Chosen automatically if left out.")
 @click.option(
-    "--output", "-o", metavar="OUT.npz", type=_FILE, help="Write the outputs here, as out0, out1, ..."
+    "--output",
+    "-o",
+    metavar="OUT",
+    type=_FILE,
+    help="A .npz file for out0, out1, ..., or a .npy file for one.",
 )
 def run(model_file: Path, inputs: Sequence[str], backend: str | None, output: Path | None) -> None:
     """Run a .circle or .tflite model.
@@ -91,6 +95,11 @@ def run(model_file: Path, inputs: Sequence[str], backend: str | None, output: Pa
     names. Without any INPUTS, the inputs are random, and the same on every run.
     """
     model = jitcore.load(model_file, backend)
+    is_single = output is not None and output.suffix.lower() == ".npy"
+    if is_single and len(model.outputs) != 1:
+        raise click.ClickException(
+            f"{output}: the model has {len(model.outputs)} outputs, so they need a .npz file"
+        )
     returned = model(*model_inputs(model, inputs))
     results = returned if isinstance(returned, tuple) else (returned,)
     for info, result in zip(model.outputs, results, strict=True):
@@ -99,7 +108,10 @@ def run(model_file: Path, inputs: Sequence[str], backend: str | None, output: Pa
     if output is not None:
         arrays: dict[str, Any] = {f"out{number}": result for number, result in enumerate(results)}
         with output.open("wb") as file:
-            np.savez(file, **arrays)
+            if is_single:
+                np.save(file, results[0])
+            else:
+                np.savez(file, **arrays)
 
 
 @main.command()

@@ -46,6 +46,8 @@ def _gathered(
     for word in words:
         label = next((name for name in names if word.startswith(f"{name}=")), None)
         path = Path(word if label is None else word.removeprefix(f"{label}="))
+        if label is None and "=" in word and not path.exists():
+            raise click.ClickException(f"{word} is not a file, and the inputs are called {', '.join(names)}")
         positional, found = _read_arrays(path)
         if label is not None:
             if len(arrays := [*positional, *found.values()]) != 1:
