@@ -47,9 +47,9 @@ def operation_name(node: Node) -> str:
 
 
 def operation_names(operations: Iterable[Node]) -> tuple[str, ...]:
-    """Each name once, with a count where it repeats. Named operators come before bare primitives."""
-    ordered = sorted((not isinstance(node, Call), operation_name(node)) for node in operations)
-    counts = collections.Counter(name for _, name in ordered)
+    """Each name once, with a count where it repeats. Views are left out, unless there is nothing else."""
+    names = sorted(map(operation_name, operations))
+    counts = collections.Counter([name for name in names if name != "reindex"] or names)
     return tuple(name if count == 1 else f"{count} {name}" for name, count in counts.items())
 
 
