@@ -123,10 +123,25 @@ def test_verify_keeps_overlap_and_leaves_the_arguments_alone():
     jitcore.jit(lambda x: (x * 2, x.sum())).verify(jitcore.to_device(X))
 
 
-def test_verify_names_what_differs():
-    def without_work(program, backend):
-        return dataclasses.replace(program, body=())
+def without_work(program, backend):
+    return dataclasses.replace(program, body=())
 
+
+class Body:
+    def __init__(self):
+        self.state, self.itself, self.random, self.kind = X.copy(), self, np.random.RandomState(0), np.float32
+
+    def __call__(self):
+        self.state *= 2
+
+
+def test_verify_looks_inside_objects():
+    jitcore.jit(lambda body: body()).verify(Body())
+    with pytest.raises(AssertionError, match="argument 0"):
+        jitcore.jit(lambda body: body(), env={"loop_pass": without_work}).verify(Body())
+
+
+def test_verify_names_what_differs():
     def double(x):
         x *= 2
 

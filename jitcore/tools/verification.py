@@ -14,6 +14,8 @@ from jitcore.backends.base import DeviceArray
 from jitcore.compiler import Compiler
 from jitcore.environment import Environment, Tag
 from jitcore.frontend.inputs import address
+from jitcore.frontend.objects import fields_of
+from jitcore.frontend.packages import package_of
 from jitcore.testing.comparison import assert_same
 
 
@@ -40,21 +42,27 @@ def verify(function: Callable[..., Any], arguments: Sequence[Any], keywords: Map
             raise AssertionError(f"{name}: {role} differs from NumPy's: {str(error).strip()}") from None
 
 
-def _comparable(item: Any) -> Any:
+def _comparable(item: Any, enclosing: tuple[int, ...] = ()) -> Any:
     """`item` as plain containers of host arrays. On a device, scalars are arrays of rank zero."""
+    if id(item) in enclosing:
+        return enclosing.index(id(item))
+    enclosing = (*enclosing, id(item))
     if isinstance(item, DeviceArray | np.generic):
         return np.asarray(item)
     if isinstance(item, np.random.Generator):
-        return item.bit_generator.state
+        return _comparable(item.bit_generator.state)
+    if isinstance(item, np.random.RandomState):
+        return _comparable(item.get_state())
     if isinstance(item, dict):
-        return {key: _comparable(member) for key, member in item.items()}
+        return {key: _comparable(member, enclosing) for key, member in item.items()}
     if isinstance(item, tuple | list):
-        return [*map(_comparable, item)]
+        return [_comparable(member, enclosing) for member in item]
     # Copies of an object are never equal unless its class says how, so its attributes are compared.
-    is_plain_object = hasattr(item, "__dict__") and not (callable(item) or isinstance(item, np.ndarray))
-    return (
-        _comparable({k: v for k, v in vars(item).items() if k != "__objclass__"}) if is_plain_object else item
-    )
+    is_opaque = isinstance(item, np.ndarray | type) or package_of(type(item)) in ("builtins", "jitcore")
+    if not is_opaque and (fields := fields_of(item)):
+        return _comparable(fields, enclosing)
+    kind: Any = type(item)
+    return kind if kind.__eq__ is object.__eq__ else item
 
 
 def _copied(given: Any, on_host: bool) -> Any:
