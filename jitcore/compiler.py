@@ -19,6 +19,7 @@ from jitcore.environment import Accelerator, Environment, EnvironmentOptions, Ta
 from jitcore.environment.options import layers_for, merged
 from jitcore.errors import BackendError, ForkedError
 from jitcore.explain import Explanation
+from jitcore.ir.expr import Expr
 from jitcore.ir.graph import Graph
 from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.ir.verify import verify_graph
@@ -48,6 +49,12 @@ def compiling() -> Iterator[None]:
 if hasattr(os, "register_at_fork"):
     # A fork waits for other threads' compiling, or the child would inherit half-built tables and held locks.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _expand_math(node: Expr) -> Expr:
+    from jitcore.schedule.vecmath import expand  # as late as the pipeline
+
+    return expand(node)
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ class Compiler:
 
     @property
     def settings(self) -> CompileOptions:
-        return CompileOptions(self.fastmath, tuple(self.options.get(Tag.BUILD_OPTIONS, ())))
+        return CompileOptions(self.fastmath, tuple(self.options.get(Tag.BUILD_OPTIONS, ())), _expand_math)
 
     def context(self, backend: CachingBackend) -> tuple[object, ...]:
         """All but the graph that decides what is built."""

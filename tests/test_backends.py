@@ -101,7 +101,7 @@ def test_names_that_opencl_reserves_are_harmless():
 
 def test_numba_kernels_are_readable_python():
     explanation = jitcore.jit(kernels.softmax, backend="numba").explain(noise(4, 5))
-    assert "np.exp(x[" in explanation.listings[1].source
+    assert "exp_float64(x[" in explanation.listings[1].source
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from jitcore.backends.array_interface import ArrayInterface
 from jitcore.environment import Accelerator, Tag
 from jitcore.errors import error_like
+from jitcore.ir.expr import Expr
 from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.target import Target
 
@@ -44,6 +45,8 @@ class Executable:
 class CompileOptions:
     fastmath: bool = False
     build_options: tuple[str, ...] = ()
+    # Gives an elementary function as plain arithmetic, and any other node as it is.
+    expand_math: Callable[[Expr], Expr] = field(default=lambda node: node, repr=False, compare=False)
 
 
 class Backend(abc.ABC):

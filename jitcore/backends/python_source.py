@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import keyword
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -94,8 +94,8 @@ def type_name(dtype: DType) -> str:
     return "bool_" if dtype is BOOL else dtype.numpy.name
 
 
-def python_names() -> Names:
-    return Names([*keyword.kwlist, *vars(builtins), *interpreter_namespace(), *_RESERVED])
+def python_names(taken: Iterable[str] = ()) -> Names:
+    return Names([*keyword.kwlist, *vars(builtins), *interpreter_namespace(), *_RESERVED, *taken])
 
 
 class PythonWriter(SourceWriter):
@@ -177,6 +177,11 @@ class PythonWriter(SourceWriter):
             if not block:
                 self.line("pass")
 
+    def kernel(self, kernel: Kernel, name: str) -> None:
+        own = [*map(self.names, (kernel.task, kernel.worker)), "status"]
+        own += map(self.names, kernel.buffers + kernel.scalars)
+        self.suite(f"def {name}({', '.join(own)}):", kernel.body)
+
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, While):
             self.line("while True:")
@@ -224,12 +229,6 @@ class PythonWriter(SourceWriter):
 
 
 def kernel_source(program: LoopProgram, kernel: Kernel, name: str) -> str:
-    names = python_names()
-    writer = PythonWriter(program, names)
-    parameters = [
-        *map(names, (kernel.task, kernel.worker)),
-        "status",
-        *map(names, kernel.buffers + kernel.scalars),
-    ]
-    writer.suite(f"def {name}({', '.join(parameters)}):", kernel.body)
+    writer = PythonWriter(program, python_names())
+    writer.kernel(kernel, name)
     return writer.source

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import functools
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, compiler
-from numba.extending import intrinsic
+from numba.core import compiler
 
 from jitcore.backends.base import Artifact, CompileOptions, Listing
 from jitcore.backends.llvm.entry import EntryWriter
 from jitcore.backends.llvm.function import FunctionWriter, kernel_module, type_of_place
 from jitcore.backends.llvm.native import NativeBackend
-from jitcore.backends.machine import machine_fingerprint
+from jitcore.backends.machine import machine_fingerprint, new_machine
 from jitcore.backends.numba.interpreter import defined
-from jitcore.backends.polling import with_polls
-from jitcore.backends.python_source import (
-    SPECIAL_FUNCTIONS,
-    interpreter_namespace,
-    kernel_source,
-    python_names,
-    truncated,
-)
+from jitcore.backends.numba.intrinsics import COMPILED_NAMES
+from jitcore.backends.numba.source import KernelWriter
+from jitcore.backends.python_source import python_names
 from jitcore.environment import EnvironmentOptions, Tag
 from jitcore.ir.dtypes import BOOL, UINT8
 from jitcore.ir.loop import Kernel, LoopProgram
@@ -33,49 +25,6 @@ from jitcore.target import CpuTarget, usable_processors
 
 # A few microseconds of code that may well be scalar.
 _TASK_WORK = 20_000
-
-
-def _convert(context: Any, value: Any, kind: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return target.cast(builder, arguments[0], value, kind.instance_type)
-
-    return kind.instance_type(value, kind), generate
-
-
-def _reinterpret(context: Any, value: Any, source: Any, kind: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], target.get_value_type(kind.instance_type))
-
-    return kind.instance_type(source.instance_type, source, kind), generate
-
-
-def _first_to_fail(context: Any, status: Any, number: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, failure = arguments
-        return builder.extract_value(builder.cmpxchg(pointer, failure.type(0), failure, "monotonic"), 1)
-
-    return numba.boolean(status, numba.int64), generate
-
-
-def _should_stop(context: Any, status: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(1), [arguments[0].type])
-        poll = cgutils.get_or_insert_function(builder.module, kind, "jitcore_poll")
-        poll.attributes.add("cold")
-        return builder.call(poll, arguments)
-
-    return numba.boolean(status), generate
-
-
-_COMPILED_NAMES = {
-    "first_to_fail": intrinsic(_first_to_fail),
-    "should_stop": intrinsic(_should_stop),
-    "convert": intrinsic(_convert),
-    "power": np.power,
-    "truncated": numba.njit(truncated, error_model="numpy"),
-    "reinterpret": intrinsic(_reinterpret),
-    **SPECIAL_FUNCTIONS,
-}
 
 
 class _WithoutAliases(compiler.Compiler):  # type: ignore[misc]
@@ -86,17 +35,35 @@ class _WithoutAliases(compiler.Compiler):  # type: ignore[misc]
         return super().define_pipelines()
 
 
-def _compiled(listing: Listing, kernel: Kernel, fastmath: bool) -> Any:
+@functools.cache
+def _helper(name: str, source: str) -> Any:
+    return numba.njit(
+        defined(Listing(name, source), dict(COMPILED_NAMES)), error_model="numpy", forceinline=True
+    )
+
+
+def _compiled(listing: Listing, helpers: dict[str, str], kernel: Kernel, fastmath: bool) -> Any:
     """A kernel as a C function on raw pointers, whose code can be stored without Numba's pickles."""
     stored = [UINT8 if buffer.dtype is BOOL else buffer.dtype for buffer in kernel.buffers]
     pointers = [numba.types.CPointer(numba.from_dtype(dtype.numpy)) for dtype in stored]
     scalars = [numba.from_dtype(var.dtype.numpy) for var in kernel.scalars]
     signature = numba.void(numba.int64, numba.int64, numba.types.CPointer(numba.int64), *pointers, *scalars)
-    function = defined(listing, interpreter_namespace() | _COMPILED_NAMES)
+    function = defined(
+        listing, COMPILED_NAMES | {name: _helper(name, text) for name, text in helpers.items()}
+    )
     flags = {"contract", "reassoc", "arcp", "afn"} if fastmath else False
     return numba.cfunc(signature, error_model="numpy", fastmath=flags, pipeline_class=_WithoutAliases)(
         function
     )
+
+
+def _vectorize_straight_code(module: Any) -> None:
+    """Numba only vectorizes loops, which leaves out tiles of sums and short runs of terms."""
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.slp_vectorization = True
+    builder = llvm.create_pass_builder(machine := new_machine(), tuning)
+    module.triple = machine.triple
+    builder.getModulePassManager().run(module, builder)
 
 
 def _module(program: LoopProgram, kernel: Kernel, name: str, compiled: Any) -> tuple[str, list[str]]:
@@ -109,6 +76,7 @@ def _module(program: LoopProgram, kernel: Kernel, name: str, compiled: Any) -> t
 
     with llvm.create_context() as context, llvm.parse_assembly(compiled.inspect_llvm(), context) as module:
         module.link_in(llvm.parse_assembly(kernel_module(program, kernel, name, call), context))
+        _vectorize_straight_code(module)
         symbols = [*module.functions, *module.global_variables]
         for symbol in symbols:
             if not symbol.is_declaration and symbol.name != name:
@@ -134,9 +102,11 @@ class NumbaBackend(NativeBackend):
         sources = [entry.module()]
         listings = [Listing("host", sources[0])]
         for kernel, name in entry.outlined.items():
-            text = kernel_source(program, replace(kernel, body=with_polls(kernel.body)), names(kernel))
-            listings.append(Listing(names(kernel), text))
-            source, needed = _module(program, kernel, name, _compiled(listings[-1], kernel, options.fastmath))
+            writer = KernelWriter(program, options.expand_math)
+            writer.function(kernel, title := names(kernel))
+            compiled = _compiled(Listing(title, writer.source), writer.helpers, kernel, options.fastmath)
+            source, needed = _module(program, kernel, name, compiled)
+            listings.append(Listing(title, "\n".join([writer.source, *writer.helpers.values()])))
             sources.append(source)
             externals.update(needed)
         return self.assemble(entry, sources, listings, sorted(externals))
