@@ -197,7 +197,7 @@ def _choose_tiles(product: Contraction, target: CpuTarget) -> tuple[TileShape, R
     native, rows = target.vector_bytes // product.total.dtype.size, product.rows
     if not native:
         height = min(max(index.typical(size_of(rows)), 1), 4)
-        return TileShape(height, 4, 1), Rows((), rows, height)
+        return TileShape(height, 8, 1), Rows((), rows, height)
     group, columns = _terms_per_product(product, target), max(index.typical(product.columns[-1].extent), 2)
     lanes = min(native, max(1 << (columns - 1).bit_length(), 2 * group))
     needed, depth = -(-columns // lanes), max(index.typical(size_of(product.depth)) / group, 1)
