@@ -1,7 +1,8 @@
 """Elementary functions as plain arithmetic, so that they run in vector lanes and fuse with their users.
 
-Each keeps NaN, infinities, signed zeros and subnormals, and is within 4 ULP over its whole range, whether or
-not multiplications and additions fuse. Some leave unusual arguments to C's function, through `rarely`.
+Each keeps NaN, infinities, signed zeros and subnormals, and is as accurate as docs/accuracy.md says, whether
+or not multiplications and additions fuse. Some have a short way for usual arguments, joined by `rarely` to
+one that is right for all: either more arithmetic or the library's function.
 """
 
 from __future__ import annotations
@@ -9,26 +10,44 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from jitcore.ir.expr import Apply, Expr
-from jitcore.schedule.vecmath import algebraic, circular, exponential, logarithm
+from jitcore.schedule.vecmath import (
+    algebraic,
+    arcs,
+    circular,
+    exponential,
+    hyperbolic,
+    logarithm,
+    powers,
+    special,
+)
 
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp": exponential.exp,
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,
-    "sinh": exponential.sinh,
-    "cosh": exponential.cosh,
-    "tanh": exponential.tanh,
-    "erf": exponential.erf,
     "log": logarithm.log,
     "log2": logarithm.log2,
     "log10": logarithm.log10,
     "log1p": logarithm.log1p,
-    "pow": logarithm.power,
+    "pow": powers.power,
+    "cbrt": powers.cbrt,
     "sin": circular.sin,
     "cos": circular.cos,
     "tan": circular.tan,
-    "atan": circular.atan,
-    "atan2": circular.atan2,
+    "asin": arcs.asin,
+    "acos": arcs.acos,
+    "atan": arcs.atan,
+    "atan2": arcs.atan2,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "tanh": hyperbolic.tanh,
+    "asinh": hyperbolic.asinh,
+    "acosh": hyperbolic.acosh,
+    "atanh": hyperbolic.atanh,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "lgamma": special.lgamma,
+    "tgamma": special.tgamma,
     "hypot": algebraic.hypot,
     "fmod": algebraic.fmod,
 }

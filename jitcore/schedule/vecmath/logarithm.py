@@ -1,22 +1,21 @@
-"""Logarithms and powers."""
+"""Logarithms."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from decimal import Decimal
 
-import numpy as np
-
 from jitcore.ir import scalar
-from jitcore.ir.dtypes import FLOAT32, FLOAT64
+from jitcore.ir.dtypes import same_size
 from jitcore.ir.expr import Expr
 from jitcore.ir.scalar import equal, select
-from jitcore.schedule.vecmath.exponential import exp2
 from jitcore.schedule.vecmath.tools import (
     LN2,
     PRECISE,
     bias_of,
     bits_of,
+    by_type,
     fit,
     fma,
     mantissa_of,
@@ -25,31 +24,28 @@ from jitcore.schedule.vecmath.tools import (
     polynomial,
     series,
     upper_half,
+    upper_third,
 )
 
+# The largest square of `f / (f + 2)`.
+_REACH = 0.0295
 
-def _reduce(x: Expr) -> tuple[Expr, Expr]:
-    """`(k, f)` with `x == 2**k * (1 + f)`, and `1 + f` between sqrt(1/2) and sqrt(2)."""
+
+def _normal_octaves(x: Expr) -> tuple[Expr, Expr]:
     dtype, mantissa = x.dtype, mantissa_of(x.dtype)
-    subnormal = x < float(np.finfo(dtype.numpy).tiny)
     one, root_half, shifter = (
         bits_of(scalar.constant(dtype, value)) for value in (1, 0.5**0.5, 2.0**mantissa)
     )
-    bits = bits_of(select(subnormal, x * 2.0**mantissa, x)) + (one - root_half)
-    zero = scalar.constant(dtype, 2.0**mantissa + bias_of(dtype))
-    k = scalar.bitcast(bits >> mantissa | shifter, dtype) - select(subnormal, zero + mantissa, zero)
+    bits = bits_of(x) + (one - root_half)
+    k = scalar.bitcast(bits >> mantissa | shifter, dtype) - (2.0**mantissa + bias_of(dtype))
     return k, scalar.bitcast((bits & (1 << mantissa) - 1) + root_half, dtype) - 1
 
 
-def _atanh_tail(square: Decimal) -> Decimal:
-    return 2 * series(square, lambda n: 2 * n + 3)
-
-
-def _terms(f: Expr, rest: Expr | float) -> tuple[Expr, Expr]:
-    """`(h, t)` with `log(1 + f) + rest == f - h + t`: 2 atanh(s), arranged to lead with `f` itself."""
-    s, half_square = f / (f + 2), 0.5 * f * f
-    tail = polynomial(s * s, fit(_atanh_tail, 0, 0.0295, 2 if f.dtype is FLOAT32 else 6))
-    return half_square, fma(s, fma(s * s, tail, half_square), rest)
+def octaves(x: Expr) -> tuple[Expr, Expr]:
+    """`(k, f)` with `x == 2**k * (1 + f)`, and `1 + f` between sqrt(1/2) and sqrt(2)."""
+    subnormal, mantissa = x < 2.0 ** (1 - bias_of(x.dtype)), mantissa_of(x.dtype)
+    k, f = _normal_octaves(select(subnormal, x * 2.0**mantissa, x))
+    return k - select(subnormal, scalar.constant(x.dtype, mantissa), 0), f
 
 
 def _with_limits(x: Expr, result: Expr) -> Expr:
@@ -57,62 +53,81 @@ def _with_limits(x: Expr, result: Expr) -> Expr:
     return select((x > 0) & (x < math.inf), result, special)
 
 
-def _natural(x: Expr, correction: Expr | None = None) -> Expr:
-    (k, f), (head, tail) = _reduce(x), per_exponent(LN2, x.dtype)
+def _logarithm(x: Expr, of_octaves: Callable[[Expr, Expr], Expr]) -> Expr:
+    # One comparison finds all but positive normal numbers, since the exponent after infinity's is negative.
+    step = 1 << mantissa_of(x.dtype)
+    unusual = scalar.cast(bits_of(x) + step, same_size(x.dtype, "i")) < 2 * step
+    return scalar.rarely(unusual, _with_limits(x, of_octaves(*octaves(x))), of_octaves(*_normal_octaves(x)))
+
+
+def _atanh_tail(square: Decimal) -> Decimal:
+    """`(2 atanh(s) - 2 s) / s**3`."""
+    return series(lambda n: square * (2 * n + 1) / (2 * n + 3)) * 2 / 3
+
+
+def _terms(f: Expr, rest: Expr | float) -> tuple[Expr, Expr]:
+    """`(h, t)` with `log(1 + f) + rest == f - h + t`: 2 atanh(s), arranged to lead with `f` itself."""
+    s, half_square = f / (f + 2), 0.5 * f * f
+    tail = polynomial(s * s, fit(_atanh_tail, 0, _REACH, by_type(f, 2, 6), 1))
+    return half_square, fma(s, fma(s * s, tail, half_square), rest)
+
+
+def _natural(k: Expr, f: Expr, correction: Expr | None = None) -> Expr:
+    head, tail = per_exponent(LN2, f.dtype)
     half_square, rest = _terms(f, k * tail if correction is None else fma(k, tail, correction))
-    return _with_limits(x, fma(k, head, f - (half_square - rest)))
+    return fma(k, head, f - (half_square - rest))
 
 
 def log(x: Expr) -> Expr:
-    return _natural(x)
+    return _logarithm(x, _natural)
 
 
 def log1p(x: Expr) -> Expr:
     # What the sum rounds away comes back as the next term of the logarithm's series.
     total = x + 1
-    return select(equal(total, 1), x, _natural(total, (x - (total - 1)) / total))
+    result = _natural(*_normal_octaves(total), (x - (total - 1)) / total)
+    return select(equal(total, 1), x, _with_limits(total, result))
 
 
-def _to_base(x: Expr, base: int) -> Expr:
+def _to_base(k: Expr, f: Expr, base: int) -> Expr:
     """Carries extra precision, so that a power of the base gives a whole number."""
-    k, f = _reduce(x)
     half_square, rest = _terms(f, 0)
     high = upper_half(f - half_square)
     low = f - high - half_square + rest
-    head, tail = pieces(PRECISE.divide(1, PRECISE.ln(base)), mantissa_of(x.dtype) // 2)
-    octaves, fraction, small = k, high * head, fma(low, head, (low + high) * tail)
+    head, tail = pieces(PRECISE.divide(1, PRECISE.ln(base)), mantissa_of(f.dtype) // 2)
+    whole, fraction, small = k, high * head, fma(low, head, (low + high) * tail)
     if base != 2:
-        head, tail = per_exponent(PRECISE.divide(LN2, PRECISE.ln(base)), x.dtype)
-        octaves, small = k * head, fma(k, tail, small)
-    total = octaves + fraction
-    return _with_limits(x, total + (octaves - total + fraction + small))
+        head, tail = per_exponent(PRECISE.divide(LN2, PRECISE.ln(base)), f.dtype)
+        whole, small = k * head, fma(k, tail, small)
+    total = whole + fraction
+    return total + (whole - total + fraction + small)
 
 
 def log2(x: Expr) -> Expr:
-    return _to_base(x, 2)
+    return _logarithm(x, lambda k, f: _to_base(k, f, 2))
 
 
 def log10(x: Expr) -> Expr:
-    return _to_base(x, 10)
+    return _logarithm(x, lambda k, f: _to_base(k, f, 10))
 
 
-def power(x: Expr, y: Expr) -> Expr:
-    """The exponential magnifies the logarithm's error, so only float32 is done here, in float64."""
-    if x.dtype is not FLOAT32:
-        # NumPy, too, looks out for these exponents when it only learns them at run time.
-        is_easy = equal(y, 2) | (equal(y, 0.5) & (x > 0))
-        return scalar.rarely(
-            ~is_easy, scalar.apply("pow", x, y), select(equal(y, 2), x * x, scalar.apply("sqrt", x))
-        )
-    k, f = _reduce(abs(x))
-    wide = scalar.cast(f, FLOAT64)
-    s = wide / (wide + 2)
-    natural = s * fma(s * s, polynomial(s * s, fit(_atanh_tail, 0, 0.0295, 3)), 2)
-    octaves = fma(natural, 1 / math.log(2), scalar.cast(_with_limits(abs(x), k), FLOAT64))
-    size = scalar.cast(exp2(octaves * scalar.cast(y, FLOAT64)), FLOAT32)
-    size = select(equal(y, 0) | equal(x, 1) | (equal(x, -1) & equal(y, y)), 1, size)
-    whole = equal(scalar.apply("floor", y), y)
-    odd = whole & (scalar.apply("floor", y * 0.5) < y * 0.5)
-    return select(
-        (x < 0) & (x > -math.inf) & ~whole, math.nan, select(odd, scalar.apply("copysign", size, x), size)
-    )
+def _atanh_second_tail(square: Decimal) -> Decimal:
+    return (_atanh_tail(square) - Decimal(2) / 3) / square
+
+
+def extended_log(x: Expr) -> tuple[Expr, Expr]:
+    """`log(x)` as a head of half the precision and a tail, which add as many bits as an exponent has."""
+    (k, f), (head, tail) = octaves(x), per_exponent(LN2, x.dtype)
+    inverse = 1 / (f + 2)
+    s, f_high = f * inverse, upper_half(f)
+    # The two leading terms of 2 atanh(s) are exact for a short `high`, but for the division by three.
+    high = upper_third(s)
+    low = fma(-high, f - f_high, fma(-high, f_high, fma(high, -2, f))) * inverse
+    square, cube = s * s, high * high * high
+    cubic = cube * (2 / 3)
+    rest_of_cube = fma(low, fma(high, s + high, square), fma(cubic, -0.5, cube - cubic))
+    series_tail = polynomial(square, fit(_atanh_second_tail, 0, _REACH, by_type(x, 2, 6), 2))
+    small = fma(low, 2, fma(rest_of_cube, 2 / 3, fma(square * square * s, series_tail, k * tail)))
+    whole = k * head
+    total = upper_half(fma(high, 2, whole) + cubic + small)
+    return _with_limits(x, total), fma(high, 2, whole - total) + cubic + small

@@ -12,10 +12,10 @@ from fractions import Fraction
 import numpy as np
 
 from jitcore.ir import scalar
-from jitcore.ir.dtypes import DType, same_size
+from jitcore.ir.dtypes import FLOAT32, DType, same_size
 from jitcore.ir.expr import Expr, Operand
 
-PRECISE = decimal.Context(prec=70)
+PRECISE = decimal.Context(prec=38)
 PI = Decimal("3.141592653589793238462643383279502884197169399375105820974944592307816")
 LN2 = PRECISE.ln(2)
 
@@ -24,26 +24,34 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     return scalar.apply("multiply_add", a, b, c)
 
 
-def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    result = scalar.constant(x.dtype, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = fma(result, x, coefficient)
-    return result
+def polynomial(x: Expr, coefficients: Sequence[Expr | float]) -> Expr:
+    """By Estrin's scheme, since a processor runs out of other work while it waits on a long chain."""
+    terms = [item if isinstance(item, Expr) else scalar.constant(x.dtype, item) for item in coefficients]
+    if len(terms) <= 3:
+        return functools.reduce(lambda rest, term: fma(rest, x, term), reversed(terms))
+    return polynomial(x * x, [polynomial(x, terms[start : start + 2]) for start in range(0, len(terms), 2)])
 
 
-def series(x: Decimal, denominator: Callable[[int], int]) -> Decimal:
-    """The sum of `x**n / denominator(n)`, for a series that converges within forty terms."""
-    return functools.reduce(
-        lambda rest, n: rest * x + Decimal(1) / denominator(n), range(40, -1, -1), Decimal(0)
-    )
+def series(ratio: Callable[[int], Decimal]) -> Decimal:
+    """`1 + ratio(1) + ratio(1) * ratio(2) + ...`, until the terms no longer count."""
+    total, term, n = Decimal(1), ratio(1), 1
+    while total + term != total:
+        total, term, n = total + term, term * ratio(n + 1), n + 1
+    return total
 
 
 @functools.cache
-def fit(function: Callable[[Decimal], Decimal], low: float, high: float, degree: int) -> list[float]:
-    """The coefficients of a near-minimax polynomial: the one that meets `function` at Chebyshev's nodes."""
-    angles = [math.pi * (number + 0.5) / (degree + 1) for number in range(degree + 1)]
+def fit(
+    function: Callable[[Decimal], Decimal], low: float, high: float, degree: int, power: int = 0
+) -> list[float]:
+    """The coefficients of a near-minimax polynomial: the one that meets `function` at Chebyshev's nodes.
+
+    One that will be multiplied by `x**power` is right at zero anyway, so it leaves out the nodes there.
+    """
+    count = degree + 1 + power
+    points = [(low + high + (high - low) * math.cos(math.pi * (n + 0.5) / count)) / 2 for n in range(count)]
     with decimal.localcontext(PRECISE):
-        nodes = [Decimal((low + high + (high - low) * math.cos(angle)) / 2) for angle in angles]
+        nodes = [Decimal(point) for point in sorted(points, key=abs)[power:]]
         column, differences = list(map(function, nodes)), []
         for gap in range(1, len(nodes) + 1):
             differences.append(column[0])
@@ -67,6 +75,10 @@ def pieces(number: Decimal | Fraction, bits: int, count: int = 2) -> list[float]
     return [*result, float(rest)]
 
 
+def by_type(x: Expr, single: int, double: int) -> int:
+    return single if x.dtype is FLOAT32 else double
+
+
 def mantissa_of(dtype: DType) -> int:
     return int(np.finfo(dtype.numpy).nmant)
 
@@ -84,9 +96,25 @@ def bits_of(x: Expr) -> Expr:
     return scalar.bitcast(x, same_size(x.dtype, "u"))
 
 
+def power_of_two(bits: Expr, dtype: DType) -> Expr:
+    """The float whose biased exponent is in the low bits of `bits`."""
+    return scalar.bitcast(bits << mantissa_of(dtype), dtype)
+
+
 def upper_half(x: Expr) -> Expr:
     """`x` cut to half its precision, so that a product of two such numbers is exact."""
     return scalar.bitcast(bits_of(x) & -1 << mantissa_of(x.dtype) // 2 + 1, x.dtype)
+
+
+def upper_third(x: Expr) -> Expr:
+    """`x` rounded to a third of its precision, so that its cube is exact."""
+    dropped = mantissa_of(x.dtype) + 1 - (mantissa_of(x.dtype) + 1) // 3
+    return scalar.bitcast(bits_of(x) + (1 << dropped - 1) & -1 << dropped, x.dtype)
+
+
+def with_sign_of(x: Expr, size: Expr) -> Expr:
+    """`copysign` for a `size` that is known not to be negative, which saves clearing its sign."""
+    return scalar.bitcast(bits_of(size) | bits_of(x) & 1 << x.dtype.bits - 1, x.dtype)
 
 
 def at_most(x: Expr, limit: float) -> Expr:
