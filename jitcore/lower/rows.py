@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -59,20 +60,28 @@ def estimated(name: str, typical: int, lower: Index | None = None, upper: Index 
     return var
 
 
-def row_dimension(buffer: Buffer, side: int) -> int:
+def row_dimension(buffer: Buffer, side: int, skipped: Collection[int] = ()) -> int:
     """The outermost axis in memory if `side` is 0, and the innermost if it is -1."""
     order = memory_order(buffer.strides)
-    return ([axis for axis in order if buffer.shape[axis] != 1] or order)[side]
+    axes = [axis for axis in order if buffer.shape[axis] != 1] or order
+    others = [axis for axis in axes if axis not in skipped]
+    return (others if len(others) > 1 else axes)[side]
 
 
-def as_rows(statements: Sequence[Statement], buffers: Collection[Buffer], side: int) -> list[Rows] | None:
-    """The rows are those of `buffers`, along their `row_dimension`."""
+def as_rows(
+    statements: Sequence[Statement], buffers: Collection[Buffer], side: int, time: Var | None = None
+) -> list[Rows] | None:
+    """The rows are those of `buffers`, along their `row_dimension`.
+
+    A history, which has a whole grid for each `time`, has the rows of that grid.
+    """
     if not all(buffer.shape for buffer in buffers):
         return None
-    dimensions = {buffer: row_dimension(buffer, side) for buffer in buffers}
-    used = [
-        [item for item in {*accesses([statement])} if item.buffer in dimensions] for statement in statements
-    ]
+    used = [[item for item in {*accesses([statement])} if item.buffer in buffers] for statement in statements]
+    timed: dict[Buffer, set[int]] = collections.defaultdict(set)
+    for access in itertools.chain(*used):
+        timed[access.buffer] |= {axis for axis, at in enumerate(access.indices) if time in variables_of([at])}
+    dimensions = {buffer: row_dimension(buffer, side, timed[buffer]) for buffer in buffers}
     users = collections.Counter(buffer for own in used for buffer in {item.buffer for item in own})
     found = []
     for statement, own in zip(statements, used, strict=True):

@@ -115,7 +115,7 @@ def _tiled(loop: For, defined: Set[Place], target: CpuTarget) -> Block | None:
     if any(map(as_contraction, all_statements(others))) or index.typical(loop.axis.extent) < 2:
         return None
     for side in (0, -1):
-        grid = as_rows(others, written, side)
+        grid = as_rows(others, written, side, loop.axis.var)
         axes = [rows.axis for rows in grid or () if rows.axis]
         if grid and axes and variables_of(axis.extent for axis in axes).isdisjoint(loop.writes):
             tiled = _Tiling(loop, body, grid, defined, target).loops(_SHORTEST_RUN if side else 1)
@@ -249,7 +249,8 @@ class _Tiling:
             if rows.axis is None:
                 body += when((low <= rows.fixed) & (high > rows.fixed), [statement])
                 continue
-            begin, count = estimated("begin", 0, 0), estimated("count", height, None, rows.axis.extent)
+            begin = estimated("begin", 0, 0)
+            count = estimated("count", height, None, rows.axis.extent - begin)
             body += [
                 Assign.one(begin, index.maximum(low, 0)),
                 Assign.one(count, index.minimum(high, rows.axis.extent) - begin),

@@ -28,6 +28,7 @@ _THIN = 8
 # Shorter axes have too few vectors to gain from it.
 _SHORTEST = 16
 _MAX_CUTS = 3
+_FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class _Test:
     def is_thin(self, side: int) -> bool:
         margin = self.margins[side]
         return isinstance(margin, int) and margin * _THIN <= index.typical(self.axis.extent)
+
+    def is_rare(self, side: int) -> bool:
+        """In a band of rows, a margin depends on where the band lies, but is at most that of the grid."""
+        margin = self.margins[side]
+        return self.is_thin(side) or (not isinstance(margin, int) and index.proves(margin <= _FEW_ROWS))
 
 
 def _tests(stage: Stage) -> list[_Test]:
@@ -116,19 +122,17 @@ def split_borders(stage: Statement, cuts: int = _MAX_CUTS) -> Block:
         return make_stage(outer, body, label=stage.label)
     if len(thick) == len(own):
         return (stage,)
-    outcomes, margins = {}, {axis: [0, 0] for axis in stage.axes}
+    outcomes, margins, is_inside = {}, [0, 0], scalar.truth(True)
     for test in tests:
-        if sides := [side for side in (0, 1) if test.is_thin(side)]:
-            outcomes[test.node] = test.below if sides[0] else test.above
-            margins[test.axis][sides[0]] = max(
-                margins[test.axis][sides[0]], index.typical(test.margins[sides[0]])
-            )
-    is_inside = scalar.all_of(
-        (var >= margins[axis][0]) & (var < axis.extent - margins[axis][1])
-        for axis in outer
-        for var in axis[:1]
-    )
-    before, after = margins[last]
+        is_narrow = test.is_thin if test.axis is last else test.is_rare
+        if (side := next(filter(is_narrow, (0, 1)), None)) is None:
+            continue
+        outcomes[test.node] = test.below if side else test.above
+        if test.axis is last:
+            margins[side] = max(margins[side], index.typical(test.margins[side]))
+        else:
+            is_inside &= test.axis.var < test.edge if side else test.axis.var >= test.edge
+    before, after = margins
     is_inside &= as_expr(last.extent) > before + after
     interior = _part(_decided(stage, outcomes), before, last.extent - after)
     skipped, position = Var("skipped", lower=0), Var(last.var.name, INDEX, last.var.lower, last.var.upper)
