@@ -20,6 +20,7 @@ from jitcore.ir.graph import Node, Region, Value
 from jitcore.ir.index import Axis
 from jitcore.tracing.array import Array
 from jitcore.tracing.lifting import Lifted, Lifter, blank, spread
+from jitcore.tracing.view import View
 from jitcore.transforms import emission
 from jitcore.transforms.autodiff.markers import Rule, mark, marker_of
 from jitcore.transforms.fragments import (
@@ -191,16 +192,9 @@ class _Batcher(Lifter):
                 indices = [_samples(mask), *(self._evaluate(item, at, source.shape) for item in node.indices)]
                 return [emission.scattered(self.stack(base), self.stack(source), mask, indices, False, True)]
             case graph.Update(inputs=[base, source]):
-                place = scalar.substitution
+                view = View(source.shape, node.positions, node.indices)
                 return [
-                    emission.updated(
-                        self.stack(base),
-                        self.stack(source),
-                        lambda n, *at: (
-                            n,
-                            *map(place(dict(zip(node.positions, at, strict=True))), node.indices),
-                        ),
-                    )
+                    emission.updated(self.stack(base), self.stack(source), lambda n, *at: (n, *view.at(at)))
                 ]
             case graph.Scatter():
                 base, source, mask, *indices = map(self.stack, node.inputs)

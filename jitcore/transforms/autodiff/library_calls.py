@@ -21,11 +21,12 @@ from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.transforms.autodiff import scalars
 
-RULES: dict[object, Callable[..., Sequence[Any]]] = {}
+_Rule = Callable[..., Sequence[Any]]
+RULES: dict[object, _Rule] = {}
 
 
-def _rule(*functions: object) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(rule: Callable[..., Any]) -> Callable[..., Any]:
+def _rule(*functions: object) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
         RULES.update(dict.fromkeys(functions, rule))
         return rule
 

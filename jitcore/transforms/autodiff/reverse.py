@@ -61,6 +61,9 @@ class _Sweep:
         whole = [term for term in terms if isinstance(term, Value)]
         pieces = [transposition.collapsed(term) for term in terms if isinstance(term, Piece)]
         small = [transposition.is_small(piece.view, value.shape) for piece in pieces]
+        # A sum that a loop carries is added to where it lies, which takes no test at its edges.
+        if len(pieces) == len(whole) == 1 and whole[0].producer is None:
+            small[0] |= transposition.is_one_to_one(pieces[0], value.shape)
         in_place, left = bool(whole) or sum(small) > _FEW_PIECES, []
         for piece, is_small in zip(pieces, small, strict=True):
             spread = None if in_place and is_small else transposition.spread_over(piece, value.shape)

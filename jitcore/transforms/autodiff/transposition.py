@@ -188,10 +188,15 @@ def spread_over(piece: Piece, shape: Shape) -> Value | None:
     return emission.summed(terms, range(len(shape), len(terms.shape)))
 
 
+def is_one_to_one(piece: Piece, shape: Shape) -> bool:
+    inverse = invert(piece.view, shape)
+    return inverse is not None and not inverse.free and piece.valid is TRUE
+
+
 def added_to(total: Value, piece: Piece) -> Value:
     """`total` with `piece` added in place."""
-    view, inverse = piece.view, invert(piece.view, total.shape)
-    if inverse is not None and not inverse.free and piece.valid is TRUE:
+    view = piece.view
+    if is_one_to_one(piece, total.shape):
         before = emission.reindexed(total, view.shape, lambda *at: view.at(at))
         return emission.updated(total, emission.added([before, piece.cotangent]), lambda *at: view.at(at))
     indices = [
