@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ..contenders.base import with_namespace
+from ..workloads import gradients
 from . import interiors
 
 UNSUITED = {}
@@ -124,3 +126,27 @@ def sort(x):
 
 # These give a result of a fixed size, and the length to cut it to.
 PADDED = {masked_select}
+
+
+def training_step(*arguments):
+    *parameters, x, labels = arguments
+    changes = jax.grad(with_namespace(gradients.cross_entropy, jnp))(parameters, x, labels)
+    return [old - gradients.RATE * change for old, change in zip(parameters, changes, strict=True)]
+
+
+def per_sample_gradients(*arguments):
+    *parameters, x, labels = arguments
+    return jax.vmap(jax.grad(with_namespace(gradients.cross_entropy, jnp)), (None, 0, 0))(
+        parameters, x, labels
+    )
+
+
+def pde_gradient(u, conductivity, observed, steps):
+    def misfit(u, conductivity):
+        # With the checkpoint, a step stores its field and not each factor of its products.
+        step = jax.checkpoint(
+            lambda u: u + jnp.pad(gradients.reaction_and_diffusion(u, conductivity), 1), prevent_cse=False
+        )
+        return ((repeat(steps, step, u) - observed) ** 2).sum()
+
+    return jax.grad(misfit, (0, 1))(u, conductivity)
