@@ -38,8 +38,8 @@ from jitcore.schedule.loops import as_loops, recurrence_in_lanes, stop_when_sett
 from jitcore.schedule.outline import outline
 from jitcore.schedule.partition import partition
 from jitcore.schedule.reductions import by_rows, slice_stage, split_reduction
+from jitcore.schedule.reorder import sweep_rows, tile_transposes
 from jitcore.schedule.scans import split_scan
-from jitcore.schedule.sweeps import sweep_rows
 from jitcore.target import CpuTarget
 
 # Enough tasks for a thread that is delayed, or has the longer rows, to be relieved by the others.
@@ -156,7 +156,10 @@ class _Scheduler:
             ):
                 result += as_loops(by_rows(statement), self.target.vector_bytes)
             elif statement.axes and not statement.coarse:
-                result += as_loops(sweep_rows(statement) or (statement,), self.target.vector_bytes)
+                result += as_loops(
+                    sweep_rows(statement) or tile_transposes(statement) or (statement,),
+                    self.target.vector_bytes,
+                )
             else:
                 result += nest(statement.axes, self._serial(statement.body))
         return tuple(result)

@@ -1,20 +1,26 @@
-"""A loop down each column of an array that is stored by rows becomes one loop down all of them."""
+"""Reorders loops that would walk down the columns of an array that is stored by rows."""
 
 from __future__ import annotations
 
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.expr import Index, Load, Var, variables_of
+from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import Allocate, Assign, Block, For, Store, While, contains, nest, writes_of
 from jitcore.lower.dependence import accesses
+from jitcore.schedule.access import dependents, stride_along
+from jitcore.schedule.lanes import lane_axis
+from jitcore.schedule.packing import NEAR_STRIDE
 
 # Fewer rows or columns than this stay in the cache, and their state in registers.
 _LONG = 32
+# Rows and columns. Lines that lie a large power of two apart compete for a few sets of the cache.
+_TILE, _ALIASED_TILE = (128, 512), (256, 32)
 
 
 def sweep_rows(stage: Stage) -> Block | None:
-    """What each column carries down is kept in a row of its own."""
+    """A loop down each column becomes one loop down all of them, with what each carries kept in a row."""
     loops = [item for item in stage.body if isinstance(item, For)]
     if len(loops) != 1 or stage.reduction or not stage.axes or contains(stage.body, Stage, While, Allocate):
         return None
@@ -46,3 +52,32 @@ def _goes_down(offset: Index, step: Var, stage: Stage) -> bool:
     slopes = [index.linear_in(offset, var) for var in (step, *stage.positions)]
     down, *others, across = [abs(index.typical(slope[0])) if slope else 0 for slope in slopes]
     return 1 <= across <= 2 and down >= _LONG and all(others)
+
+
+def tile_transposes(stage: Stage) -> Block | None:
+    """Goes in tiles where an array is crossed against its layout, so that each line is fetched once."""
+    if len(stage.axes) < 2 or not stage.is_innermost or stage.reduction or not (across := lane_axis(stage)):
+        return None
+    derived = dependents([stage], across.var)
+    crossings = (
+        (axis, stride, access.buffer)
+        for access in accesses([stage])
+        for axis in stage.axes
+        if stride_along(access.indices[0], axis.var, derived) in (1, 2)
+        if (stride := stride_along(access.indices[0], across.var, derived)) is None or stride > NEAR_STRIDE
+    )
+    down, stride, buffer = next(crossings, (None, None, None))
+    if down is None or buffer is None or index.typical(down.extent) < _LONG:
+        return None
+    height, width = _ALIASED_TILE if stride and stride * buffer.dtype.size % 1024 == 0 else _TILE
+    if index.typical(across.extent) < 2 * width:
+        return None
+    sizes = {down: height, across: width}
+    tiles = {axis: Axis.over(index.ceil_divide(axis.extent, size), "tile") for axis, size in sizes.items()}
+    parts = {
+        axis: Axis.over(index.minimum(size, axis.extent - tiles[axis].var * size), axis.var.name)
+        for axis, size in sizes.items()
+    }
+    positions = [tiles[a].var * sizes[a] + parts[a].var if a in sizes else a.var for a in stage.axes]
+    outer = [axis for axis in stage.axes if axis not in sizes]
+    return nest([*outer, *tiles.values()], (stage.reindexed(parts.values(), positions),))
