@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import enum
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -253,6 +254,17 @@ class ArrayView:
             )
             + 1
         )
+
+
+class Routine(abc.ABC):
+    """The function of a callback, when it can also work in place and share out its work."""
+
+    @abc.abstractmethod
+    def __call__(self, *arguments: Any) -> Sequence[Any]: ...
+
+    @abc.abstractmethod
+    def fill(self, results: Sequence[Any], arguments: Sequence[Any], threads: int) -> None:
+        """Leaves in `results` what a call would return."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,8 @@ from jitcore.ir.statement import Allocate, Block, Statement, all_statements, map
 
 # A bound may overstate a size by this many elements; with more to spare, memory is allocated as needed.
 _WASTE = 1 << 22
+# A workspace of up to this many bytes is laid out for speed rather than for size.
+_ROOMY = 24 << 20
 
 
 def bounded_size(buffer: Buffer, known: frozenset[Var]) -> Index | None:
@@ -48,6 +50,9 @@ def plan_buffers(program: LoopProgram) -> LoopProgram:
             continue
         size = index.plain(count * buffer.dtype.size)
         free = [slot for slot in slots if slot.busy_until < start]
+        # Threads split a buffer by its size, so in a slot of another size they would write each other's lines.
+        if isinstance(size, int) and size + sum(index.typical(slot.size) for slot in slots) <= _ROOMY:
+            free = [slot for slot in free if slot.size == size]
         if not free:
             slots.append(_Slot(size, end))
         slot = min(free or slots[-1:], key=lambda slot: abs(index.typical(slot.size) - index.typical(size)))

@@ -1,6 +1,6 @@
 """Sorting and order statistics.
 
-These call NumPy: its SIMD sort is faster than generated code, and the order that it leaves ties and
+But for short sorts, these call NumPy: its SIMD sort is faster than generated code, and the order that it leaves ties and
 partitions in is part of the answer.
 """
 
@@ -13,15 +13,21 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
-from jitcore.ir.dtypes import INT64, DType, dtype_of
-from jitcore.ir.expr import Index
+from jitcore.ir import index, scalar
+from jitcore.ir.dtypes import INT32, INT64, DType, dtype_of, same_size
+from jitcore.ir.expr import Expr, Index
+from jitcore.ops.folds import fold
+from jitcore.ops.indexing import positions_along
 from jitcore.ops.library import display_name, implements, is_traced
 from jitcore.ops.masking import flattened
+from jitcore.ops.ordering import Sort
 from jitcore.ops.reductions import same_shape, store_whole, with_kept_axes
 from jitcore.ops.shapes import normalize_axes, normalize_axis
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import as_array
+
+_SHORT_ROW, _FEW_PAIRS = 32, 1 << 14
 
 
 def _call(
@@ -37,8 +43,10 @@ def _call(
         return [function(**{name: item.item() if weak else item for (name, weak), item in pairs}, **options)]
 
     calls = function, lambda data: ((), dict(zip(arrays, data, strict=True)) | options)
+    others = {name: value for name, value in options.items() if name != "axis"}
+    routine = Sort(function, options["axis"], others) if function in (np.sort, np.argsort) else run
     return primitives.callback(
-        run, [*arrays.values()], [(dtype, shape)], display_name(function), calls=calls
+        routine, [*arrays.values()], [(dtype, shape)], display_name(function), calls=calls
     )[0]
 
 
@@ -72,7 +80,48 @@ def _rearranged(function: Any, a: Any, axis: Any, kth: Any = None, **options: An
         ranks, extent = primitives.converted(ranks, INT64), array.extents[axis]
         inside = primitives.elementwise(lambda k, n: (k >= -n) & (k < n), ranks, extent) | (array.size == 0)
         primitives.check(inside, ValueError, "kth(={}) out of bounds ({})", ranks, extent)
+    is_stable = options.get("stable") or options.get("kind") in ("stable", "mergesort")
+    if (function is np.sort or (function is np.argsort and is_stable)) and _is_short(array, axis):
+        sorted_items = array if function is np.sort else positions_along(array.extents, axis)
+        return _by_rank(sorted_items, array, axis)
     return _call(function, arrays, dtype, array.extents, axis=axis, **options)
+
+
+def _is_short(array: Array, axis: int) -> bool:
+    """Whether comparing all pairs beats a call: for very short rows, or if there are few pairs in all."""
+    length, size = array.extents[axis], index.interval(index.product(array.extents))[1]
+    is_plain = array.element_type.kind in "iuf" and not array.element_type.is_compound
+    return is_plain and isinstance(length, int) and (length <= _SHORT_ROW or length * size <= _FEW_PAIRS)
+
+
+def _ordinal(x: Expr) -> Expr:
+    """An integer that orders as `x` sorts: the zeros are equal, and so are the NaNs, which come last."""
+    if not x.dtype.is_float:
+        return x
+    whole = same_size(x.dtype, "i")
+    bits = scalar.bitcast(abs(x), whole)
+    return scalar.select(scalar.is_nan(x), whole.limits[1], scalar.select(x < 0, -bits, bits))
+
+
+def _by_rank(items: Array, array: Array, axis: int) -> Array:
+    """`items`, each where a stable sort puts its element of `array`: after all that come before it."""
+    keys, shape = primitives.elementwise(_ordinal, array), (*array.extents, array.extents[axis])
+    counter = INT64 if keys.element_type.size == 8 else INT32
+    own = keys.viewed(shape, lambda *at: at[:-1])
+    other = keys.viewed(shape, lambda *at: (*at[:axis], at[-1], *at[axis + 1 : -1]))
+    earlier = primitives.iota(
+        shape, lambda *at: scalar.cast(at[-1], counter) < scalar.cast(at[axis], counter)
+    )
+    before = primitives.elementwise(
+        lambda a, b, first: scalar.cast((b < a) | (scalar.equal(a, b) & first), counter), own, other, earlier
+    )
+    ranks = primitives.converted(fold(np.add, before, [array.ndim]), INT64)
+    result = primitives.empty(array.extents, items.element_type)
+    places = [
+        ranks if number == axis else positions_along(array.extents, number) for number in range(array.ndim)
+    ]
+    primitives.scatter(result, places, items, unique=True)
+    return result
 
 
 @implements(np.sort)

@@ -70,5 +70,5 @@ class NativeBackend(CachingBackend):
         imports, handler = self.services(support, codes.pop(0) if uses_pool else None)
         imports = {name: llvm.address_of_symbol(name) for name in externals} | imports
         resources = replace(resources, constants=tuple(map(self.placed, resources.constants)))
-        held = [resolve(description, resources, handler) for description in described]
+        held = [resolve(description, resources, handler, self.target.threads) for description in described]
         return Executable(linker().builtin(codes, imports, held), artifact.listings, checks_arguments=True)

@@ -14,11 +14,12 @@ from jitcore.backends.llvm.support import OUT_OF_MEMORY
 from jitcore.backends.python_host import call_back, span_of, strided
 from jitcore.errors import Failure, error_like
 from jitcore.ir.loop import Resources
+from jitcore.ir.statement import Routine
 
 Form = tuple[str, int]  # an array's dtype and rank
 
 
-def resolve(description: Sequence[Any], resources: Resources, handler: object) -> object:
+def resolve(description: Sequence[Any], resources: Resources, handler: object, threads: int) -> object:
     match description:
         case ["handler"]:
             return handler
@@ -29,7 +30,7 @@ def resolve(description: Sequence[Any], resources: Resources, handler: object) -
         case ["raise"]:
             return functools.partial(_raise, resources.failures)
         case ["callback", number, arguments, results]:
-            return _Callback(resources.functions[number], arguments, results)
+            return _Callback(resources.functions[number], arguments, results, threads)
     return pkgutil.resolve_name(description[1])
 
 
@@ -44,8 +45,11 @@ class _Callback:
     """Called with the address of a table that holds the address, shape and strides of each array in turn."""
 
     def __init__(
-        self, function: Callable[..., Sequence[Any]], arguments: list[Form], results: list[Form]
+        self, function: Callable[..., Sequence[Any]], arguments: list[Form], results: list[Form], threads: int
     ) -> None:
+        self.fill = (
+            functools.partial(function.fill, threads=threads) if isinstance(function, Routine) else None
+        )
         self.function, self.count, self.forms = function, len(arguments), arguments + results
         self.table_type = ctypes.c_int64 * sum(1 + 2 * rank for _, rank in self.forms)
         # A loop passes the same table every time, and making its arrays costs more than most calls.
@@ -55,6 +59,8 @@ class _Callback:
         table, (known, arrays) = self.table_type.from_address(address), self.latest
         if (contents := bytes(table)) != known:
             _, arrays = self.latest = contents, self._arrays(iter(table))
+        if self.fill:
+            return self.fill(arrays[self.count :], arrays[: self.count])
         for target, result in zip(
             arrays[self.count :], call_back(self.function, arrays[: self.count]), strict=True
         ):
