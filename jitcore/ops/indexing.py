@@ -49,17 +49,25 @@ def slice_range(item: slice, extent: Index) -> tuple[Index, Index, Index]:
     def resolve(forward: bool) -> tuple[Index, Index]:
         lowest, highest = (0, extent) if forward else (-1, extent - 1)
 
-        def end(given: Any, default: Index) -> Index:
-            if given is None:
-                return default
-            position = primitives.as_index(given)
-            from_end = index.maximum(position + extent, lowest)
-            return index.plain(scalar.select(position < 0, from_end, index.minimum(position, highest)))
+        def end(given: Any, is_low: bool) -> tuple[Index, Index]:
+            """An end, and the same with only the clamp that matters unless the slice is empty.
 
-        start = end(item.start, lowest if forward else highest)
-        stop = end(item.stop, highest if forward else lowest)
-        distance = index.maximum(stop - start if forward else start - stop, 0)
-        return start, index.ceil_divide(distance, index.maximum(step if forward else -step, 1))
+            Without the other, `u[2:]`, `u[1:-1]` and `u[:-2]` are plain shifts, of visibly equal length.
+            """
+            if given is None:
+                return (lowest, lowest) if is_low else (highest, highest)
+            position = primitives.as_index(given)
+            from_end, from_start = index.maximum(position + extent, lowest), index.minimum(position, highest)
+            exact = scalar.select(position < 0, from_end, from_start)
+            if max(map(abs, index.interval(position))) > primitives.MAX_EXTENT:
+                return exact, exact
+            arms = (from_end, position) if is_low else (position + extent, from_start)
+            return exact, scalar.select(position < 0, *arms)
+
+        (start, near), (_, far) = end(item.start, forward), end(item.stop, not forward)
+        distance = index.maximum(far - near if forward else near - far, 0)
+        length = index.ceil_divide(distance, index.maximum(step if forward else -step, 1))
+        return near if isinstance(item.start, int) and not isinstance(extent, int) else start, length
 
     if index.proves(step >= 0) or index.proves(step < 0):
         start, length = resolve(index.proves(step >= 0))
