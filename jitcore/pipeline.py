@@ -14,6 +14,7 @@ from jitcore.ir.statement import For, If, While, contains
 from jitcore.ir.verify import verify_graph, verify_loops, verify_stages
 from jitcore.lower.alternate import alternate_buffers
 from jitcore.lower.buffers import plan_buffers
+from jitcore.lower.counters import free_counters
 from jitcore.lower.fastmath import contract_products
 from jitcore.lower.flatten import flatten_memory
 from jitcore.lower.inline import inline_producers
@@ -42,6 +43,7 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
     graph = _after("simplify", simplify(graph))
     stages = _after("lower_stages", lower_stages(graph))
     stages = _after("tidy_scalars", tidy_scalars(stages))
+    stages = _after("free_counters", free_counters(stages))
     stages = _after("form_layers", form_layers(stages)) if isinstance(target, CpuTarget) else stages
     stages = _after("inline_producers", inline_producers(stages))
     stages = _after("mask_selections", mask_selections(stages))

@@ -20,6 +20,9 @@ Terms = dict[Expr, int]
 TYPICAL_SIZE = 1000
 # And for the distance between two such positions, like the length of a row of a sparse matrix.
 _TYPICAL_DISTANCE = 24
+# A count that starts within half of this, and only takes small steps, never gets further from zero.
+COUNT_RANGE = 1 << 62
+_SMALL_STEP = 16
 # How many bounds one proof may substitute in a row. Loop nests and clamped slices need about six.
 _PROOF_DEPTH = 10
 _TYPE_LIMITS = {(1 << bits) - less for bits in (31, 32, 48, 63) for less in (0, 1, 2)}
@@ -273,6 +276,13 @@ def _extreme(operation: str, sign: int, left: Index, right: Index) -> Expr:
     for first, second in (pair, pair[::-1]):
         if nonnegative(combine([(second, sign), (first, -sign)])):
             return first
+    # An inner clamp that this one would undo anyway, as in `maximum(maximum(n - 2, 0) - 2, 0)`.
+    for first, second in (pair, pair[::-1]):
+        for term, coefficient in split(first)[0].items() if isinstance(second, Const) else ():
+            if coefficient == 1 and is_apply(term, operation) and isinstance(term.operands[1], Const):
+                rest = first - term
+                if nonnegative(combine([(rest + term.operands[1], sign), (second, -sign)])):
+                    return _extreme(operation, sign, rest + term.operands[0], second)
     return Apply(operation, INDEX, tuple(sorted(pair, key=lambda e: (isinstance(e, Const), e.serial))))
 
 
@@ -318,6 +328,14 @@ def interval(value: Index) -> tuple[int, int]:
         value.facts["interval"] = _interval(value)
     bounds: tuple[int, int] = value.facts["interval"]
     return bounds
+
+
+def is_in_count_range(value: Index) -> Expr:
+    return less_equal(-COUNT_RANGE, value) & less_equal(value, COUNT_RANGE)
+
+
+def is_small_step(value: Index) -> bool:
+    return max(map(abs, interval(value))) <= _SMALL_STEP
 
 
 def _interval(expr: Expr) -> tuple[int, int]:

@@ -50,7 +50,7 @@ def plan_buffers(program: LoopProgram) -> LoopProgram:
             continue
         size = index.plain(count * buffer.dtype.size)
         free = [slot for slot in slots if slot.busy_until < start]
-        # Threads split a buffer by its size, so in a slot of another size they would write each other's lines.
+        # Threads split a buffer by its size, so in a slot of another size they would trade cache lines.
         if isinstance(size, int) and size + sum(index.typical(slot.size) for slot in slots) <= _ROOMY:
             free = [slot for slot in free if slot.size == size]
         if not free:

@@ -14,7 +14,7 @@ from jitcore.ir import scalar
 from jitcore.ir.dtypes import INDEX
 from jitcore.ir.expr import Expr, Var, is_apply, walk
 from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Assign, Block, Check, If, Place, Statement, Store
+from jitcore.ir.statement import Assign, Block, Check, If, Place, Statement, Store, substitute
 
 # Operations that cost about as much as a mispredicted branch.
 _BRANCH_COST = 24
@@ -77,21 +77,53 @@ def _single_assignments(block: Block) -> Iterator[Statement]:
         yield statement
 
 
-def forward_block(
-    block: Block, outer: Set[Place], results: Sequence[Expr] = ()
-) -> tuple[Block, tuple[Expr, ...]]:
-    """The block, and the `results` that are evaluated after it."""
-    statements = [*_single_assignments(block), Assign((), tuple(results))]
+def _coalesced(block: Block, outer: Set[Place]) -> Block:
+    """`new = f(old); ...; old = new` becomes `old = f(old)`, where nothing in between needs the old value."""
+    copies = [
+        (position, item.variables[0], new)
+        for position, item in enumerate(block)
+        if isinstance(item, Assign) and len(item.variables) == 1 and item.variables[0] in outer
+        if isinstance(new := item.values[0], Var) and new not in outer and new.dtype is not INDEX
+    ]
+    if not copies:
+        return block
+    readers, writers = _positions(block)
+    names: dict[Var, Var] = {}
+    for position, old, new in copies:
+        born, *again = writers[new] or [position]
+        is_free = writers[old] == [position] and not _between(readers[old], born, position)
+        if born < position and not again and is_free and isinstance(block[born], Assign):
+            names.setdefault(new, old)
+    return tuple(
+        replace(item, variables=tuple(names.get(var, var) for var in item.variables))
+        if isinstance(item, Assign)
+        else item
+        for item in substitute(block, {**names})
+    )
+
+
+def _positions(block: Sequence[Statement]) -> tuple[dict[Place, list[int]], dict[Place, list[int]]]:
+    """Where each place is read, and where it is written."""
     readers: dict[Place, list[int]] = collections.defaultdict(list)
     writers: dict[Place, list[int]] = collections.defaultdict(list)
-    for position, statement in enumerate(statements):
+    for position, statement in enumerate(block):
         for place in statement.reads:
             readers[place].append(position)
         for place in statement.writes:
             writers[place].append(position)
+    return readers, writers
 
-    def between(positions: list[int], first: int, last: int) -> list[int]:
-        return positions[bisect.bisect_right(positions, first) : bisect.bisect_right(positions, last)]
+
+def _between(positions: list[int], first: int, last: int) -> list[int]:
+    return positions[bisect.bisect_right(positions, first) : bisect.bisect_right(positions, last)]
+
+
+def forward_block(
+    block: Block, outer: Set[Place], results: Sequence[Expr] = ()
+) -> tuple[Block, tuple[Expr, ...]]:
+    """The block, and the `results` that are evaluated after it."""
+    statements = _coalesced((*_single_assignments(block), Assign((), tuple(results))), outer)
+    readers, writers = _positions(statements)
 
     def users(position: int, var: Var, value: Expr) -> list[int] | None:
         """The statements that could evaluate `value` themselves, if no other needs it."""
@@ -100,7 +132,7 @@ def forward_block(
         is_replaced = end < len(statements) and isinstance(statements[end], Assign)
         if not is_replaced and (end < len(statements) or var in outer):
             return None
-        found = between(readers[var], position, end)
+        found = _between(readers[var], position, end)
         if value.operands and (len(found) > 1 or (found and value.depth > _MAX_DEPTH)):
             return None
         for user in found:
@@ -109,7 +141,7 @@ def forward_block(
             if inner or not isinstance(statement, Assign | Store | Check | If):
                 return None
         inputs = Assign.one(var, value).reads
-        stable = not found or not any(between(writers[place], position, found[-1] - 1) for place in inputs)
+        stable = not found or not any(_between(writers[place], position, found[-1] - 1) for place in inputs)
         return found if stable else None
 
     pending: dict[int, dict[Var, Expr]] = collections.defaultdict(dict)

@@ -1,6 +1,6 @@
 """Finds the freedom in the user's loops, from the inside out, so that schedules may spread them.
 
-A loop whose iterations are independent becomes a stage, with a reduction for what it only sums up. A loop
+A loop whose iterations are independent becomes a stage, with a reduction for the state that folds. A loop
 around a pointwise stage moves inside it, where its state stays in variables. Others are marked with what
 little order they need.
 """
@@ -32,8 +32,9 @@ from jitcore.ir.statement import (
 )
 from jitcore.lower import dependence
 from jitcore.lower.buffers import close_bound
+from jitcore.lower.folds import as_folds
 from jitcore.lower.forward import forward_block, forward_values, outcome
-from jitcore.lower.recurrences import accumulation_in, as_scan, joint_combiner, steps_of
+from jitcore.lower.recurrences import accumulation_in, as_scan
 from jitcore.lower.registers import hoist_loads, promote_elements
 
 # NumPy itself sums fewer terms than this one after another.
@@ -121,30 +122,10 @@ class _Visitor:
         return stage if stage.reduction or inner.reduction else replace(inner, axes=(axis, *inner.axes))
 
     def _as_reduction(self, loop: For, carried: frozenset[Place]) -> Block | None:
-        body: list[Statement] = []
-        steps, terms, targets = [], list[Var](), list[Var]()
-        for statement in loop.body:
-            if carried.isdisjoint(statement.reads | statement.writes):
-                body.append(statement)
-                continue
-            found = steps_of(statement)
-            if not found or not statement.writes <= carried - {*targets}:
-                return None
-            if any(not step.term.variables.isdisjoint(carried) for step in found):
-                return None
-            assert isinstance(statement, Assign)
-            names = [Var("term", step.term.dtype) for step in found]
-            body.append(Assign(tuple(names), tuple(step.term for step in found)))
-            steps += found
-            terms += names
-            targets += statement.variables
-        if not self._is_parallel(loop):
+        if (folded := as_folds(loop, carried)) is None or not self._is_parallel(loop):
             return None
-        combiner, totals = joint_combiner(steps), tuple(Var("total", term.dtype) for term in terms)
-        merged = iter(combiner([part for var in targets for part in scalar.parts(var)], totals))
-        values = [scalar.assemble(var.dtype, [next(merged) for _ in var.dtype.parts]) for var in targets]
-        stage = self._as_stage(loop.axis, tuple(body), Reduction(combiner, tuple(terms), totals))
-        return stage, Assign(tuple(targets), tuple(values))
+        body, reduction, finish = folded
+        return self._as_stage(loop.axis, body, reduction), finish
 
     def _sunk(self, loop: For) -> Block | None:
         """`loop` inside the pointwise stage that it repeats, unless that would walk down columns."""

@@ -87,7 +87,7 @@ class _Group:
         """What replaces the statements from `start` on, and where they end."""
         if index.typical(self.block.extent) < 4 * self.target.threads:
             return None
-        members, reduces, found = [], False, None
+        members, reduces, found = list[str](), False, None
         for position, statement in enumerate(itertools.islice(block, start, None), start):
             if isinstance(statement, Allocate) and not any(
                 dependence.conflict(s, statement) for s in self.after

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ class Sort(Routine):
         across = max(range(array.ndim), key=lambda axis: array.shape[axis] * (axis != self.axis))
         if across != self.axis and array.shape[across] > 1:
             parts = zip(*(np.array_split(item, threads, across) for item in (result, array)), strict=True)
-            _side_by_side([lambda pair=pair: self._fill_part(*pair) for pair in parts])  # type: ignore[misc]
+            _side_by_side([functools.partial(self._fill_part, *pair) for pair in parts])
         elif self.function is np.sort and not any(self.options.values()):
             result[...] = array
             _sort_vector(result.squeeze(), threads)

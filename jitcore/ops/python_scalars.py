@@ -11,7 +11,7 @@ from typing import Any
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType
-from jitcore.ir.expr import Affine, Const, Expr, as_expr
+from jitcore.ir.expr import Affine, Const, Expr, Var, as_expr
 from jitcore.ir.scalar import equal, is_finite, not_equal
 from jitcore.ops import arithmetic, bits, comparisons, complex_math
 from jitcore.ops.ufunc import Ufunc, as_type
@@ -141,6 +141,10 @@ def _ring(function: Function, left: Expr, right: Expr) -> Any:
         exact = _has_not_wrapped(scalar.cast(x, FLOAT64) * scalar.cast(y, FLOAT64), wrapped)
     else:
         exact = ((x ^ wrapped) & ((y if function is operator.add else ~y) ^ wrapped)) >= 0
+        # This is what `lower.counters` can prove.
+        for count, step in ((left, right), (right, left)):
+            if isinstance(count, Var) and index.is_small_step(step):
+                exact = index.is_in_count_range(count) | exact
     primitives.check(exact, OverflowError, TOO_LARGE)
     return Array.of_index(result) if _is_manageable(result) else _opaque(wrapped)
 

@@ -1,7 +1,7 @@
 """Sorting and order statistics.
 
-But for short sorts, these call NumPy: its SIMD sort is faster than generated code, and the order that it leaves ties and
-partitions in is part of the answer.
+But for short sorts, these call NumPy: its SIMD sort is faster than generated code, and the order that it
+leaves ties and partitions in is part of the answer.
 """
 
 from __future__ import annotations

@@ -83,7 +83,7 @@ def regular_parts(tally: Accumulation) -> list[Expr]:
         is_widening = is_apply(node, "cast") and node.dtype.size >= node.operands[0].dtype.size
         if node in irregular or is_widening or isinstance(node, Affine):
             return True
-        is_at_hand = isinstance(node, Load) or node in (var for var, _ in tally.axes)
+        is_at_hand = isinstance(node, Load) or any(node is var for var, _ in tally.axes)
         if not node.variables.isdisjoint(moving) and not (
             is_at_hand and node.variables.isdisjoint(writes_of(tally.before))
         ):

@@ -231,6 +231,8 @@ class Form:
         given = dict(zip(positions, variants_of(array) or [array], strict=True))
 
         def renumbered(old: Expr) -> Expr:
+            if len(positions) > 1 and positions == list(range(len(positions))):
+                return old
             new = scalar.constant(INT64, positions[0])
             for number, position in enumerate(positions[1:], 1):
                 new = scalar.select(scalar.equal(old, number), scalar.constant(INT64, position), new)

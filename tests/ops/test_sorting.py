@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import jitcore
 from tests.ops.agreement import assert_raises_alike, check_each
 from tests.support import check, noise
 
@@ -66,3 +67,24 @@ def test_order_statistics(dtype, quick_backend):
 )
 def test_errors(function):
     assert_raises_alike(function, noise(5))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u8"])
+def test_short_rows_are_sorted_by_rank(dtype, quick_backend):
+    x = (with_ties(41, 9) if dtype[0] == "f" else noise(41, 9).round()).astype(
+        "f8" if dtype[0] == "f" else "i8"
+    )
+    x = x.astype(dtype)
+    if dtype[0] == "f":
+        x[1, :6] = np.inf, -np.nan, -np.inf, 0.0, -0.0, np.finfo(dtype).smallest_subnormal
+    jitted = check(lambda x: (np.sort(x), x.argsort(0, stable=True)), x, backend=quick_backend, exact=True)
+    assert "sort" not in " ".join(jitted.explain(x).library_calls)
+
+
+@pytest.mark.parametrize("shape", [(200_003,), (1, 200_003), (7, 30_011), (30_011, 7)])
+def test_long_sorts_on_several_threads(shape):
+    def function(x):
+        return [(np.sort(x, axis), np.argsort(x, axis), np.sort(x, axis, stable=True)) for axis in (0, -1)]
+
+    with jitcore.Environment(cpu_threads=3):
+        check(function, with_ties(*shape) + noise(*shape).round(2), exact=True)

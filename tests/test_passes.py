@@ -1,0 +1,301 @@
+"""Each optimising pass on programs that it takes, and on near misses that it has to leave right."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import jitcore
+from jitcore import pipeline
+from jitcore.ir.printer import Printer
+from jitcore.ir.stage import Stage, StageProgram
+from jitcore.ir.statement import For, Order, all_statements
+
+from .ops.agreement import check_each
+from .support import check, noise
+
+
+class Passes:
+    """The stage IR after each pass of the latest compilation."""
+
+    def __init__(self):
+        self.programs = []
+
+    @property
+    def changed(self):
+        texts = [(name, Printer().program(program)) for name, program in self.programs]
+        return {name for (_, old), (name, new) in itertools.pairwise(texts) if old != new}
+
+    @property
+    def statements(self):
+        return list(all_statements(self.programs[-1][1].body))
+
+    @property
+    def orders(self):
+        return {item.order for item in self.statements if isinstance(item, For)}
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    seen, after = Passes(), pipeline._after
+
+    def noting(name, program):
+        if name == "lower_stages":
+            seen.programs.clear()
+        if isinstance(program, StageProgram):
+            seen.programs.append((name, program))
+        return after(name, program)
+
+    monkeypatch.setattr(pipeline, "_after", noting)
+    # An odd count, and the same on every machine.
+    with jitcore.Environment(cpu_threads=3):
+        yield seen
+
+
+def whole(*shape, dtype="f4", seed=0):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
+
+
+def heat(u, steps):
+    for _ in range(steps):
+        u[1:-1] += 0.25 * (u[:-2] - 2 * u[1:-1] + u[2:])
+
+
+def lopsided(u, steps):
+    for step in range(steps):
+        u[3:-1, 1:] = 0.3 * (u[:-4, 1:] + u[4:, :-1] + u[3:-1, 1:])
+        u[0] = step
+        u[-1] = u[-2]
+
+
+def waves(ex, ey, hz, steps):
+    for _ in range(steps):
+        ey[1:, :] -= 0.5 * (hz[1:, :] - hz[:-1, :])
+        ex[:, 1:] -= 0.5 * (hz[:, 1:] - hz[:, :-1])
+        hz[:-1, :-1] -= 0.7 * (ex[:-1, 1:] - ex[:-1, :-1] + ey[1:, :-1] - ey[:-1, :-1])
+
+
+def periodic(u, steps):
+    for _ in range(steps):
+        u = 0.5 * (np.roll(u, 1, 0) + np.roll(u, -1, 1))
+    return u
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"), [(heat, [(200_003,)]), (lopsided, [(613, 411)]), (waves, [(401, 307)] * 3)]
+)
+def test_time_loops_are_tiled_without_changing_a_bit(function, shapes, passes):
+    fields = [noise(*shape, dtype="f4", seed=seed) for seed, shape in enumerate(shapes)]
+    check_each(function, [(*fields, steps) for steps in (77, 0, 1, 2, 5)], exact=True)
+    assert "tile_time_loops" in passes.changed
+
+
+def test_tiled_time_loops_take_any_size(passes):
+    check_each(lopsided, [(noise(rows, 300), 9) for rows in (900, 700, 800, 5, 17, 61)], exact=True)
+    assert "tile_time_loops" in passes.changed
+
+
+def test_a_field_alternates_between_two_buffers(passes):
+    check_each(periodic, [(noise(301, 203), steps) for steps in (10, 0, 1, 7)], exact=True)
+    assert "alternate_buffers" in passes.changed
+    # Its first row depends on its last, which no front can follow.
+    assert "tile_time_loops" not in passes.changed
+
+
+def test_an_image_pipeline_keeps_only_the_rows_in_flight(passes):
+    def sharpened(image):
+        rows = np.sqrt(abs(image[:-2] + image[1:-1] + image[2:]))
+        blurred = np.sqrt(rows[:-2, :-2] + rows[1:-1, 1:-1] + rows[2:, 2:])
+        return blurred[2:] - blurred[1:-1] * blurred[:-2]
+
+    check_each(sharpened, [(noise(rows, 811),) for rows in (701, 600, 650, 7, 6)], exact=True)
+    assert "fold_pipelines" in passes.changed
+
+
+def test_a_chain_of_products_reads_its_matrix_once(passes):
+    check(lambda a, x: a.T @ (a @ x), whole(3001, 401), whole(401), exact=True)
+    assert "share_passes" in passes.changed
+
+
+def test_a_variance_in_one_pass_keeps_its_accuracy(passes):
+    x = noise(30_011, 53, dtype="f4") + np.float32(1000)
+    x[7, 3], x[9, 4] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        exact = x.astype("f8").var(axis=0)
+    np.testing.assert_allclose(jitcore.jit(lambda x: x.var(axis=0), backend="llvm")(x), exact, rtol=1e-6)
+    assert "share_passes" in passes.changed
+
+
+def test_a_summing_loop_becomes_a_reduction(passes, quick_backend):
+    def moments(x):
+        total, largest = 0.0, x[0]
+        for i in range(len(x)):
+            if x[i] > -2:
+                total += x[i] * x[i]
+            largest = np.maximum(largest, x[i])
+        return total, largest
+
+    check(moments, whole(100_003, dtype="f8"), backend=quick_backend, exact=True)
+    assert any(isinstance(item, Stage) and item.reduction for item in passes.statements)
+    assert not passes.orders
+
+
+def test_a_float_product_stays_in_order(passes):
+    def product(x):
+        result = 1.0
+        for item in x:
+            result *= item
+        return result
+
+    check(product, 1 + noise(10_000) / 100, exact=True)
+    assert passes.orders == {Order.STRICT}
+
+
+def test_a_running_sum_is_a_scan(passes, quick_backend):
+    def running(x):
+        out, total = np.empty_like(x), x[0]
+        for i in range(len(x)):
+            total += x[i]
+            out[i] = 2 * total
+        return out, total
+
+    check_each(running, [(whole(n, dtype="i4"),) for n in (300_007, 1, 17, 70_001)], quick_backend)
+    assert passes.orders == {Order.SCAN}
+
+
+def test_a_tally_is_an_accumulation(passes, quick_backend):
+    def tally(x, weights):
+        table = np.zeros(7)
+        for i in range(len(x)):
+            table[x[i]] += weights[i]
+        return table
+
+    x = whole(300_007, dtype="i8")
+    check(tally, x, whole(len(x), dtype="f8", seed=1), backend=quick_backend, exact=True)
+    assert passes.orders == {Order.ACCUMULATION}
+    x[-5] = 7
+    with pytest.raises(IndexError):
+        jitcore.jit(tally, backend=quick_backend)(x, np.ones(len(x)))
+
+
+def test_an_escape_time_loop_ends_when_it_settles(passes, quick_backend):
+    def escape(c, limit):
+        z, counts = np.zeros_like(c), np.zeros(c.shape, np.int32)
+        for _ in range(limit):
+            inside = abs(z) <= 2
+            z[inside] = z[inside] * z[inside] + c[inside]
+            counts[inside] += 1
+        return z, counts
+
+    check(escape, noise(101, 53), 40, backend=quick_backend, exact=True)
+    assert passes.orders == {Order.SETTLING}
+
+
+def test_selected_elements_are_summed_under_their_mask(passes, quick_backend):
+    check(
+        lambda x, y: (2 * x[y > 0]).sum(), whole(100_003), noise(100_003), backend=quick_backend, exact=True
+    )
+    assert not passes.orders
+
+
+def test_the_parts_of_a_force_are_summed_together(passes, quick_backend):
+    def pull(position):
+        offset = position[None] - position[:, None]
+        return (offset * (offset**2).sum(axis=-1, keepdims=True)).sum(axis=1)
+
+    check(pull, whole(307, 3), backend=quick_backend, exact=True)
+    assert "join_short_axes" in passes.changed
+
+
+@pytest.mark.parametrize("shape", [(1031, 1100), (1024, 1024), (33, 2050)])
+def test_transposes_in_tiles(shape, quick_backend):
+    a, b = noise(*shape, dtype="f4"), noise(*shape[::-1], dtype="f4", seed=1)
+    check(lambda a, b: (a + b.T, np.ascontiguousarray(a.T)), a, b, backend=quick_backend, exact=True)
+
+
+def test_all_pairs_from_packed_panels(quick_backend):
+    def nearest(points, centres):
+        distances = ((points[:, None] - centres[None]) ** 2).sum(axis=-1)
+        return distances.argmin(axis=1), distances
+
+    check(nearest, whole(1003, 17), whole(37, 17, seed=1), backend=quick_backend, exact=True)
+
+
+def test_a_counter_does_not_hold_a_loop_in_order(passes, quick_backend):
+    def mean_of_positives(x):
+        count, total, has_zero = 0, 0, False
+        for row in x:
+            for item in row:
+                if item > 0:
+                    count += 1
+                    total += item
+                elif item == 0:
+                    has_zero = True
+        return count, total, has_zero
+
+    calls = [(whole(300, 401),), (-1 - abs(whole(300, 401)),)]
+    check_each(mean_of_positives, calls, quick_backend, exact=True)
+    assert not passes.orders
+
+
+def test_an_int_that_does_more_than_count_is_still_checked():
+    def counting(start, steps):
+        for _ in range(steps):
+            start += 1
+        return start
+
+    def doubling(steps):
+        count = 1
+        for _ in range(steps):
+            count += 1
+            count += count
+        return count
+
+    assert check(counting, 2**63 - 101, 100)(0, 5) == 5
+    for function, arguments in [(counting, (2**63 - 100, 100)), (doubling, (100,))]:
+        with pytest.raises(OverflowError):
+            jitcore.jit(function, backend="llvm")(*arguments)
+
+
+def first_largest(x, y):
+    best, place, other = y[0], -1, y[1]
+    for i in range(len(x)):
+        if x[i] > best:
+            best, place, other = x[i], i, y[i]
+    return best, place, other
+
+
+def last_smallest_odd(x, y):
+    best, place = y[0], -1
+    for i in range(len(x)):
+        if i % 2 == 1 and x[i] <= best:
+            best, place = x[i], i
+    return best, place
+
+
+def last_negative(x, y):
+    place, largest = -1, y[0]
+    for i in range(len(x)):
+        largest = max(largest, x[i])
+        if x[i] < 0:
+            place = i
+    return place, largest
+
+
+@pytest.mark.parametrize("function", [first_largest, last_smallest_odd, last_negative])
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_the_best_so_far_is_a_reduction(function, dtype, passes, quick_backend):
+    x, y = whole(100_003, dtype=dtype), np.arange(100_003).astype(dtype)
+    low, high = (-np.inf, np.inf) if dtype == "f4" else (-(2**15), 2**15 - 1)
+    inputs = [x, np.full_like(x, low), np.full_like(x, high), np.zeros_like(x)]
+    starts = [0, 3, low, high]
+    if dtype == "f4":
+        inputs += [np.where(x > 1, np.nan, x), np.full_like(x, np.nan), np.copysign(0, x)]
+        starts += [np.nan]
+    jitted = jitcore.jit(function, backend=quick_backend, strict=True)
+    for items, start in itertools.product(inputs, starts):
+        y[0] = start
+        assert repr(jitted(items[:5003], y[:5003])) == repr(function(items[:5003], y[:5003]))
+    assert not passes.orders
+    check(function, x, y, backend=quick_backend, exact=True)
