@@ -64,6 +64,8 @@ class FrameWriter(MemoryWriter):
 
     def text(self, header: str, is_hot: bool = True) -> str:
         """A function that is not hot compiles in less than half the time."""
+        # LLVM 22 aborts on some vector code when it does not optimize, such as a masked maximum of bytes.
+        is_hot = is_hot or any("shufflevector" in line for line in self.lines)
         function = [
             f"define {header} #0{'' if is_hot else ' noinline optnone'} {{",
             "entry:",
