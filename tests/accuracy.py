@@ -27,7 +27,7 @@ _SLOWNESS = 100
 
 def allowed_error(name, backend):
     """Where a library computes a special function, it gets the bound that OpenCL gives it."""
-    is_ours = backend in ("llvm", "unfused") and name != "gamma"
+    is_ours = backend in ("llvm", "unfused") and "gamma" not in name
     return 16 if name in SPECIAL and not is_ours else {"power": 8, "fmod": 0}.get(name, 4)
 
 

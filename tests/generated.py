@@ -42,16 +42,13 @@ class Generator:
         self.indices = {}  # each loop index, with the bound that it stays below
         self.count = 0
 
-    def arguments(self):
-        generator = np.random.default_rng(0)
+    def arguments(self, call=0):
+        generator = np.random.default_rng(call)
         layouts = random.Random(self.n + self.m)
         arrays = []
         for name, dtype in self.dtypes.items():
-            shape, layout = self.arrays[name], layouts.choice("CCCCCFSR")
-            step = 2 if layout == "S" else 1
-            array = generator.integers(0, 7, [step * extent for extent in shape], "u1").astype(dtype)
-            views = {"S": array[(slice(None, None, 2),) * len(shape)], "R": array[::-1]}
-            arrays.append(views[layout] if layout in views else array.copy(layout))
+            values = generator.integers(0, 7, self.arrays[name], "u1").astype(dtype)
+            arrays.append(laid_out(values, layouts.choice("CCCCCFSR")))
         return *arrays, layouts.randrange(4)
 
     def pick(self, *choices):
@@ -354,6 +351,17 @@ class Generator:
         results += [name for name in self.arrays if name not in self.dtypes and self.random.random() < 0.6]
         lines.append(f"return digest, {', '.join(results)}")
         return "\n".join(["def program(a, b, c, v, w, k):", *indented(lines), ""])
+
+
+def laid_out(array, layout):
+    """A copy in C's or Fortran's order, or one that is strided (S) or reversed (R)."""
+    if layout in "CF":
+        return array.copy(layout)
+    if layout == "R":
+        return array[::-1].copy()[::-1]
+    view = np.full([2 * extent for extent in array.shape], 99, array.dtype)[(slice(0, None, 2),) * array.ndim]
+    view[...] = array
+    return view
 
 
 def digested(value):

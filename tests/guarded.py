@@ -127,9 +127,18 @@ class _Guarded:
 
 
 @functools.cache
-def guarded_backend(name, side):
-    """Registers the variant of "llvm" or "numba", and returns its name."""
+def guarded_backend(name, side, **changes):
+    """Registers a variant of "llvm" or "numba", and returns its name.
+
+    Without a side it has no guards. `changes` are to the fields of its target.
+    """
     plain = pkgutil.resolve_name(registry.find_entry(name, jitcore.EnvironmentOptions()).factory)
-    factory = functools.partial(type("Guarded", (_Guarded, plain), {}), side)
-    jitcore.register_backend(f"{name}-{side}", factory, priority=-2, tags=[jitcore.Tag.CPU_THREADS])
-    return f"{name}-{side}"
+
+    def factory(options):
+        backend = type("Guarded", (_Guarded, plain), {})(side, options) if side else plain(options)
+        backend.target = replace(backend.target, **changes)
+        return backend
+
+    variant = "-".join(map(str, [name, side or "plain", *changes.values()]))
+    jitcore.register_backend(variant, factory, priority=-2, tags=[jitcore.Tag.CPU_THREADS])
+    return variant

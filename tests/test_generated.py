@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from .guarded import SIDES
-from .run_generated import failures
+from .run_generated import run
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ from .run_generated import failures
     ids=str,
 )
 def test_generated_programs_match_numpy(backend, seeds):
-    assert failures(seeds, backend) == {}
+    assert run(seeds, backend) == (len(seeds), {})
 
 
 OVERRUN = """
@@ -42,5 +42,5 @@ jitcore.jit(lambda x: np.cumsum(x)[::-1] * 2, backend=guarded_backend("llvm", si
 
 @pytest.mark.parametrize(("side", "space"), [*zip(SIDES, ["result", "temporary"], strict=True)])
 def test_guard_pages_catch_an_access_that_is_off_by_one(side, space):
-    run = subprocess.run([sys.executable, "-c", OVERRUN, side, space])
-    assert -run.returncode in (signal.SIGSEGV, signal.SIGBUS)
+    child = subprocess.run([sys.executable, "-c", OVERRUN, side, space])
+    assert -child.returncode in (signal.SIGSEGV, signal.SIGBUS)

@@ -27,9 +27,9 @@ def dtype(request):
 @pytest.mark.parametrize("name", NAMES)
 def test_worst_error(dtype, name, variant):
     error, at, wrong = measure(name, dtype, variant, 5000)
-    assert error <= allowed_error(name, variant), at
     if wrong and variant == "opencl" and name in POCL_FAULTS:
         pytest.xfail("the driver's own function is wrong at the end of its range")
+    assert error <= allowed_error(name, variant), at
     assert not wrong
 
 
