@@ -16,7 +16,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, memory_order
 from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, loads_in
 from jitcore.ir.origin import Label
-from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction, make_stage, reduces_columns, work
+from jitcore.ir.stage import Reduction, Stage, StageProgram, as_product, make_stage, reduces_columns, work
 from jitcore.ir.statement import (
     Allocate,
     Assign,
@@ -120,8 +120,8 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
             too_few = rows < parallelism and index.typical(work(first) + work(second)) > _SMALL_WORK
             if too_few or first.reduction or second.reduction:
                 return None
-        if as_contraction(second) or (
-            as_contraction(first) and not (complete and second.is_innermost and not second.reduction)
+        if _is_tiled(second) or (
+            _is_tiled(first) and not (complete and second.is_innermost and not second.reduction)
         ):
             return None
         aligned = second.reindexed(
@@ -131,6 +131,12 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
         if dependence.independent(first.positions[:count], accesses, first.writes | aligned.writes):
             return _join(first, aligned, count, complete)
     return None
+
+
+def _is_tiled(stage: Stage) -> bool:
+    """A matrix product, or a filter of each channel by itself."""
+    product = as_product(stage)
+    return bool(product and product.columns and (product.rows or stage.axes[-1] in product.batch))
 
 
 def _merge_into_loop(first: Statement, second: Statement) -> For | None:
