@@ -3,6 +3,8 @@
 import torch
 from torch.nn import functional
 
+from ..workloads import stencils
+
 UNSUITED = {
     "cholesky": "it would unroll thousands of steps of different shapes",
     "crc32": "it would make a call, or unroll a step, for every byte",
@@ -26,6 +28,25 @@ def layer_norm(x, gain, bias):
 
 def column_variance(x):
     return x.var(0, correction=0)
+
+
+def _in_pairs(stencil):
+    """Inductor takes minutes over a whole time loop, so it gets two steps at a time. The counts are even."""
+    pair = torch.compile(lambda *fields: stencil(*fields, 2), dynamic=False, fullgraph=True)
+
+    def run(*arguments):
+        *fields, steps = arguments
+        for _ in range(steps // 2):
+            result = pair(*fields)
+        return result
+
+    return run
+
+
+heat_1d, jacobi_2d, heat_3d, fdtd_2d = _TIME_LOOPS = [
+    _in_pairs(stencil)
+    for stencil in (stencils.heat_1d, stencils.jacobi_2d, stencils.heat_3d, stencils.fdtd_2d)
+]
 
 
 def mlp(x, w1, b1, w2, b2, w3, b3):
@@ -117,4 +138,13 @@ def sort(x):
 
 
 # These are one call of a library, have a shape that depends on the data, or compile the step of their loop.
-CALLED_DIRECTLY = {tridiagonal, edit_distance, mandelbrot, csr_matvec, histogram, masked_select, sort}
+CALLED_DIRECTLY = {
+    *_TIME_LOOPS,
+    tridiagonal,
+    edit_distance,
+    mandelbrot,
+    csr_matvec,
+    histogram,
+    masked_select,
+    sort,
+}
