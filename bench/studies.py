@@ -3,8 +3,10 @@
 Each study yields the rows of a table, as dictionaries from a column's title to its value.
 """
 
+import compileall
 import contextlib
 import dataclasses
+import importlib.util
 import os
 import statistics
 import subprocess
@@ -29,6 +31,10 @@ def _ratio(top, bottom):
     return top / bottom if isinstance(top, float) and isinstance(bottom, float) and bottom else None
 
 
+def _sum(*times):
+    return sum(times) if all(isinstance(time, float) for time in times) else None
+
+
 def _import_milliseconds(module):
     command = [sys.executable, "-c", _IMPORT.format(module)]
     runs = [subprocess.run(command, capture_output=True, text=True) for _ in range(5)]
@@ -49,13 +55,18 @@ def startup(cases, ours, options):
     def row(what, mine, theirs):
         return {"What": what, f"{ours}, ms": mine, "jax, ms": theirs, "Against jax": _ratio(theirs, mine)}
 
-    yield row("import, after NumPy's", _import_milliseconds("jitcore"), _import_milliseconds("jax"))
+    # As pip does when it installs. A clone has no bytecode where PYTHONDONTWRITEBYTECODE is set.
+    compileall.compile_dir(Path(importlib.util.find_spec("jitcore").origin).parent, quiet=1)
+    imports = _import_milliseconds("jitcore"), _import_milliseconds("jax")
+    yield row("import, after NumPy's", *imports)
     kinds = "first call of the process", "the same from the disk cache", "first call after another function's"
     for name in FIRST_CALLS:
         case = Case(name, "cache", "float32", options.device)
         times = [list(_first_calls(contender, case, options)) for contender in (ours, "jax")]
         for kind, mine, theirs in zip(kinds, *times, strict=True):
             yield row(f"{name}: {kind}", mine, theirs)
+        totals = (_sum(loading, calls[0]) for loading, calls in zip(imports, times, strict=True))
+        yield row(f"{name}: the import and the first call together", *totals)
 
 
 def _footprint(contender, case, options):

@@ -10,7 +10,18 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypeVar,
+    cast,
+    overload,
+)
 
 import numpy as np
 
@@ -32,7 +43,6 @@ from jitcore.errors import (
     is_raised_by_user,
     user_position,
 )
-from jitcore.explain import Explanation
 from jitcore.frontend.capture import Capture, Tracer, is_certain
 from jitcore.frontend.dispatch import MISS, Dispatcher, make_dispatcher
 from jitcore.frontend.inputs import History
@@ -48,6 +58,9 @@ from jitcore.tools.recompiles import Recompiles
 from jitcore.tracing.builder import is_tracing
 from jitcore.tracing.operator import Operator
 from jitcore.tracing.regions import as_unsupported
+
+if TYPE_CHECKING:
+    from jitcore.explain import Explanation
 
 Parameters = ParamSpec("Parameters")
 Rest = ParamSpec("Rest")
@@ -151,6 +164,8 @@ class Jitted(Generic[Parameters, Result]):
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
         """What a call with these arguments compiles to. Nothing is run."""
+        from jitcore.explain import Explanation  # loads the stage IR
+
         with compiling():
             capture = self._capture(*self._adopted(arguments, keywords) or (arguments, keywords))
             if capture.graph is None:

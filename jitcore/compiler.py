@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jitcore.backends import registry
 from jitcore.backends.base import Artifact, Backend, CachingBackend, CompileOptions, Executable
@@ -18,13 +18,15 @@ from jitcore.cache.key import graph_key
 from jitcore.environment import Accelerator, Environment, EnvironmentOptions, Tag
 from jitcore.environment.options import layers_for, merged
 from jitcore.errors import BackendError, ForkedError
-from jitcore.explain import Explanation
 from jitcore.ir.expr import Expr
 from jitcore.ir.graph import Graph
 from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.ir.verify import verify_graph
 from jitcore.placement import choose_backend
 from jitcore.plugins import load_directory
+
+if TYPE_CHECKING:
+    from jitcore.explain import Explanation
 
 _lock = threading.RLock()
 
@@ -141,9 +143,10 @@ class Compiler:
         return compiled
 
     def _lower(self, whole: Graph, backend: Backend) -> LoopProgram:
-        from jitcore.pipeline import lower  # large, and a program that is found on disk never needs it
+        with backend.expecting():
+            from jitcore.pipeline import lower  # large, and a program that is found on disk never needs it
 
-        return lower(whole, backend.target, self.fastmath)
+            return lower(whole, backend.target, self.fastmath)
 
     def _build(self, whole: Graph, backend: Backend) -> Compiled:
         program = self._lower(whole, backend)
@@ -155,6 +158,8 @@ class Compiler:
         return Compiled(backend.load(*built), backend, True, built)
 
     def explain(self, whole: Graph, arguments: Sequence[Any]) -> Explanation:
+        from jitcore.explain import Explanation  # as late as the pipeline
+
         whole, backend, reason = self._prepare(whole, arguments)
         program = self._lower(whole, backend)
         return Explanation.of(whole, backend, reason, program, backend.compile(program, self.settings))

@@ -29,7 +29,6 @@ from jitcore.lower.stages import lower_stages
 from jitcore.lower.time_tiles import tile_time_loops
 from jitcore.schedule.cpu.layers import form_layers
 from jitcore.schedule.cpu.program import schedule_cpu
-from jitcore.schedule.gpu.program import schedule_gpu
 from jitcore.target import CpuTarget, Target
 from jitcore.transforms.decompose import decompose
 from jitcore.transforms.simplify import simplify
@@ -59,7 +58,12 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
         stages = _after("fold_pipelines", fold_pipelines(stages, target))
     stages = _after("flatten_memory", flatten_memory(stages))
     stages = _after("contract_products", contract_products(stages)) if fastmath else stages
-    loops = schedule_cpu(stages, target) if isinstance(target, CpuTarget) else schedule_gpu(stages, target)
+    if isinstance(target, CpuTarget):
+        loops = schedule_cpu(stages, target)
+    else:
+        from jitcore.schedule.gpu.program import schedule_gpu  # most processes never need it
+
+        loops = schedule_gpu(stages, target)
     return _after("plan_buffers", plan_buffers(_after("schedule", loops)))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,6 +64,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def compile(self, program: LoopProgram, options: CompileOptions) -> Executable: ...
+
+    def expecting(self) -> contextlib.AbstractContextManager[object]:
+        """Entered while a program is lowered for it, which gives it time to get ready on another thread."""
+        return contextlib.nullcontext()
 
     def refusal(self, dtypes: Collection[np.dtype[Any]]) -> str | None:
         """Why it cannot compute in these types, if it cannot."""

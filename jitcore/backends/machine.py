@@ -7,7 +7,7 @@ import ctypes
 import functools
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import llvmlite
@@ -42,27 +42,41 @@ def new_machine() -> Any:
     )
 
 
-def object_codes(sources: Sequence[str], threads: int) -> list[bytes]:
-    """Compiles modules side by side. An executor would refuse them once the main thread has ended."""
+@contextlib.contextmanager
+def compiled_meanwhile(
+    sources: Sequence[str], helpers: int, codes: dict[str, bytes], joins_in: bool = False
+) -> Iterator[None]:
+    """Threads put the object code of modules into `codes` during the block, whose end waits for them.
+
+    What fails is left out. An executor would refuse the work once the main thread has ended.
+    """
     waiting = sorted(sources, key=len)
-    codes: dict[str, bytes] = {}
 
     def work() -> None:
-        with contextlib.suppress(IndexError, RuntimeError):  # what fails here fails again below
+        with contextlib.suppress(IndexError, RuntimeError):
             while source := waiting.pop():
                 codes[source] = _object_code(source)
 
-    helpers = []
+    threads = []
     with contextlib.suppress(RuntimeError):  # the process may have all the threads that it is allowed
-        for _ in range(min(threads, len(sources)) - 1):
-            (helper := threading.Thread(target=work, name="jitcore compiler")).start()
-            helpers.append(helper)
+        for _ in range(min(helpers, len(sources) - joins_in)):
+            (thread := threading.Thread(target=work, name="jitcore compiler")).start()
+            threads.append(thread)
     try:
-        work()
+        yield
+        if joins_in:
+            work()
     finally:
         waiting.clear()
-        for helper in helpers:
-            helper.join()
+        for thread in threads:
+            thread.join()
+
+
+def object_codes(sources: Sequence[str], threads: int) -> list[bytes]:
+    """Compiles modules side by side."""
+    codes: dict[str, bytes] = {}
+    with compiled_meanwhile(sources, threads - 1, codes, joins_in=True):
+        pass
     return [codes.get(source) or _object_code(source) for source in sources]
 
 

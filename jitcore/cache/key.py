@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,11 @@ _INCIDENTAL = {"name", "position", "producer", "description", "fallback", "opera
 @functools.cache
 def _compiler_digest() -> bytes:
     digest = hashlib.sha256(f"{sys.implementation.cache_tag} {np.__version__}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    for folder, folders, names in os.walk(os.path.dirname(os.path.dirname(__file__))):
+        folders[:] = sorted({*folders} - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read() + b"\0")
     return digest.digest()
 
 

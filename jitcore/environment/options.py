@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import difflib
 import logging
 import os
 import sys
@@ -30,6 +29,8 @@ def debug_level() -> int:
 def _as_tag(key: Tag | str) -> Tag:
     name = key.name if isinstance(key, Tag) else str(key).upper()
     if name not in Tag.__members__:
+        import difflib  # only a mistake needs it
+
         hints = "".join(
             f"; did you mean {hint.lower()}?" for hint in difflib.get_close_matches(name, Tag.__members__, 1)
         )

@@ -17,7 +17,7 @@ from jitcore.frontend import lists, numba_calls, text, variants
 from jitcore.frontend.callbacks import call_outside, can_stand_in
 from jitcore.frontend.functions import traceable
 from jitcore.frontend.mutation import CHANGING_METHODS, changed, consumed, created
-from jitcore.frontend.objects import GENERATORS, Outside, identity_of, is_jitted, unwrapped, world
+from jitcore.frontend.objects import Outside, identity_of, is_generator, is_jitted, unwrapped, world
 from jitcore.frontend.packages import is_library, is_pure, is_stable, module_of, package_of
 from jitcore.frontend.substitutes import SUBSTITUTES
 from jitcore.ops.library import NumpyLibrary, display_name, is_traced
@@ -96,7 +96,7 @@ def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]
         return numba_calls.call(outside, arguments, keywords)
     if isinstance(item, functools.partial):
         return callee(part("func"))(*part("args"), *arguments, **{**part("keywords"), **keywords})
-    if isinstance(getattr(item, "__self__", None), GENERATORS):
+    if is_generator(getattr(item, "__self__", None)):
         if source not in world().guards.held:
             world().guard(f"{source}.__name__ == {item.__name__!r}")
             world().guards.typed(f"{source}.__self__", type(item.__self__))

@@ -11,6 +11,7 @@ import contextvars
 import enum
 import functools
 import inspect
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -30,7 +31,6 @@ from jitcore.tracing.merging import is_number, tuple_like
 Result = TypeVar("Result")
 
 MAX_CONTAINER_LENGTH = 2000
-GENERATORS = (np.random.Generator, np.random.RandomState)
 _VALUES = (str, bytes, range, np.dtype, frozenset)
 _SINGLETONS = (type(None), type(Ellipsis), enum.Enum)
 
@@ -193,7 +193,7 @@ class Outside:
             raise AttributeError(name)
         if is_stable(item):
             return scene.stable(getattr(item, name))
-        if isinstance(item, GENERATORS) and inspect.isroutine(getattr(item, name)):
+        if is_generator(item) and inspect.isroutine(getattr(item, name)):
             return Outside(getattr(item, name), f"{source}.{name}")
         member = inspect.getattr_static(item, name, None)
         owner = item if isinstance(item, type) else type(item)
@@ -255,6 +255,11 @@ def _is_computed(item: Any, name: str) -> bool:
         return True
     is_missing = inspect.getattr_static(item, name, item) is item
     return is_missing and hasattr(type(item), "__getattr__")
+
+
+def is_generator(item: Any) -> bool:
+    """Whether it draws random numbers. NumPy only imports those classes for a program that asks for them."""
+    return "numpy.random" in sys.modules and isinstance(item, np.random.Generator | np.random.RandomState)
 
 
 def is_jitted(item: Any) -> bool:

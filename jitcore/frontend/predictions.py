@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
-from jitcore.frontend.objects import GENERATORS
+from jitcore.frontend.objects import is_generator
+from jitcore.frontend.packages import package_of
 from jitcore.frontend.text import map_members, members_of
 from jitcore.ir import graph, index
 from jitcore.ir.dtypes import DType, dtype_of
@@ -58,16 +59,15 @@ def _unchanged(shape: graph.Shape) -> list[graph.Shape]:
     return [shape]
 
 
-# For calls with nothing but these arrays, the shapes of the results: sizes may then stay symbolic.
-_SHAPE_RULES: dict[object, Callable[..., list[graph.Shape]]] = {
-    **dict.fromkeys([np.linalg.inv, np.linalg.cholesky, np.fft.fft, np.fft.ifft], _unchanged),
-    **dict.fromkeys([np.fft.fft2, np.fft.ifft2, np.fft.fftn, np.fft.ifftn], _unchanged),
-    **dict.fromkeys([np.fft.rfft, np.fft.rfft2, np.fft.rfftn], lambda a: [(*a[:-1], a[-1] // 2 + 1)]),
-    np.linalg.det: lambda a: [a[:-2]],
-    np.linalg.slogdet: lambda a: [a[:-2], a[:-2]],
-    np.linalg.eigh: lambda a: [a[:-1], a],
-    np.linalg.eigvalsh: lambda a: [a[:-1]],
-    np.linalg.solve: lambda a, b: [
+# For calls of NumPy with nothing but these arrays, the shapes of the results: sizes may then stay symbolic.
+_SHAPE_RULES: dict[str, Callable[..., list[graph.Shape]]] = {
+    **dict.fromkeys(["inv", "cholesky", "fft", "ifft", "fft2", "ifft2", "fftn", "ifftn"], _unchanged),
+    **dict.fromkeys(["rfft", "rfft2", "rfftn"], lambda a: [(*a[:-1], a[-1] // 2 + 1)]),
+    "det": lambda a: [a[:-2]],
+    "slogdet": lambda a: [a[:-2], a[:-2]],
+    "eigh": lambda a: [a[:-1], a],
+    "eigvalsh": lambda a: [a[:-1]],
+    "solve": lambda a, b: [
         (*a[:-2], *b) if len(b) == 1 else (*primitives.broadcast_shapes(a[:-2], b[:-2]), *b[-2:])
     ],
 }
@@ -103,7 +103,7 @@ def is_predictable(function: Any) -> bool:
 
 
 def is_random(function: Any) -> bool:
-    return isinstance(getattr(function, "__self__", None), GENERATORS) and function.__name__ not in _NOT_DRAWS
+    return is_generator(getattr(function, "__self__", None)) and function.__name__ not in _NOT_DRAWS
 
 
 def private_twin(method: Any) -> Any:
@@ -200,9 +200,10 @@ def predictor(function: Any, name: str) -> Predictor:
         small = [_dummy([2] * array.ndim, array.element_type) for array in arrays]
         arguments, keywords = fill(small)
         is_plain = not keywords and list(map(id, arguments)) == list(map(id, small))
-        if function not in _SHAPE_RULES or not is_plain:
+        rule = _SHAPE_RULES.get(function.__name__) if package_of(function) == "numpy" else None
+        if rule is None or not is_plain:
             return by_probing(function, name)(fill, arrays)
         predicted = _probe(function, name, fill, small)
-        return _with_shapes(predicted, _SHAPE_RULES[function](*(array.extents for array in arrays)))
+        return _with_shapes(predicted, rule(*(array.extents for array in arrays)))
 
     return predict

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import copy
 import sys
 import weakref
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from jitcore.frontend.appends import find_appends
 from jitcore.frontend.jumps import RESULT, own_nodes, remove_jumps, running_flag
 from jitcore.frontend.liveness import assigned_names, live_variables
 from jitcore.frontend.packages import STABLE_PACKAGES
-from jitcore.frontend.source import compile_definition, find_definition
+from jitcore.frontend.source import compile_definition, copied, find_definition
 
 Node = TypeVar("Node", bound=ast.AST)
 
@@ -44,7 +43,7 @@ def rewritten_code(code: CodeType, namespace: dict[str, Any]) -> CodeType | None
     """`code` with hooks, which it expects in a free variable named `HOOKS`; None without matching source."""
     by_file = _rewritten.setdefault(code, {})
     if code.co_filename not in by_file:
-        definition = copy.deepcopy(find_definition(code, namespace))
+        definition = copied(find_definition(code, namespace))
         if isinstance(definition, ast.FunctionDef):
             definition.decorator_list = []
         by_file[code.co_filename] = None
@@ -137,7 +136,7 @@ class _Rewriter(ast.NodeTransformer):
         prologue += [ast.Expr(_hook("rebinds_outer_variables"))] if foreign else []
         declarations = [item for item in inside if isinstance(item, ast.Global | ast.Nonlocal)]
         node.body = [
-            *copy.deepcopy(declarations),
+            *copied(declarations),
             *(_located(item, node.body[0]) for item in prologue),
             *node.body,
         ]

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 import bisect
-import collections
 import dis
 import functools
 import linecache
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -22,12 +21,12 @@ _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "COPY_FREE_VARS", "
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
     """None if the source is gone, or was edited after it was imported. The tree must not be changed."""
     text = "".join(linecache.getlines(code.co_filename, namespace))
-    for candidate in _definitions_by_line(text).get(code.co_firstlineno, ()):
+    for candidate in _definitions_at(_parsed(text), code.co_firstlineno):
         try:
             compiled = compile_definition(candidate, code.co_filename, code.co_freevars)
         except SyntaxError:
             continue
-        if _fingerprint(compiled) == _fingerprint(code):
+        if _is_identical(compiled, code) or _fingerprint(compiled) == _fingerprint(code):
             return candidate
     return None
 
@@ -55,17 +54,40 @@ def compile_definition(definition: Definition, file: str, free_names: Iterable[s
     return code
 
 
+def copied(tree: Any) -> Any:
+    """`copy.deepcopy` for syntax trees, on which that takes four times as long."""
+    if type(tree) is list:
+        return [copied(item) for item in tree]
+    if not isinstance(tree, ast.AST):
+        return tree
+    copy = ast.AST.__new__(type(tree))
+    vars(copy).update({name: copied(field) for name, field in vars(tree).items()})
+    return copy
+
+
 @functools.lru_cache(maxsize=32)
-def _definitions_by_line(text: str) -> dict[int, list[Definition]]:
-    found: dict[int, list[Definition]] = collections.defaultdict(list)
+def _parsed(text: str) -> ast.Module:
     try:
-        tree = ast.parse(text)
+        return ast.parse(text)
     except SyntaxError:
-        return {}
-    for node in ast.walk(tree):
-        if isinstance(node, Definition):
-            found[min(item.lineno for item in (node, *getattr(node, "decorator_list", ())))].append(node)
-    return dict(found)
+        return ast.Module([], [])
+
+
+def _definitions_at(tree: ast.AST, line: int) -> Iterator[Definition]:
+    """Those that start at `line`, the outermost first."""
+    pending = [tree]
+    for node in pending:
+        first = min(getattr(item, "lineno", 0) for item in (node, *getattr(node, "decorator_list", ())))
+        if first <= line <= getattr(node, "end_lineno", line):
+            if isinstance(node, Definition) and first == line:
+                yield node
+            pending += ast.iter_child_nodes(node)
+
+
+def _is_identical(one: CodeType, other: CodeType) -> bool:
+    """The usual case, which spares disassembling them."""
+    one = one.replace(co_flags=other.co_flags, co_qualname=other.co_qualname)
+    return one == other
 
 
 def _fingerprint(code: CodeType) -> object:

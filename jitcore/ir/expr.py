@@ -42,7 +42,7 @@ def _simplifier() -> Callable[..., Expr]:
 
 def _operator(name: str, swapped: bool = False) -> Callable[[Expr, Operand], Expr]:
     def method(self: Expr, other: Operand) -> Expr:
-        if not isinstance(other, Expr | int | float | complex):
+        if not isinstance(other, Operand):
             return NotImplemented
         return _simplifier()(name, other, self) if swapped else _simplifier()(name, self, other)
 
@@ -77,7 +77,10 @@ class Expr:
     def _initialize(self, dtype: DType, operands: tuple[Expr, ...]) -> None:
         lanes, depth, variables, buffers = 1, 0, _NOTHING, _NOTHING
         for operand in operands:
-            lanes, depth = max(lanes, operand.lanes), max(depth, operand.depth + 1)
+            if operand.lanes > lanes:
+                lanes = operand.lanes
+            if operand.depth >= depth:
+                depth = operand.depth + 1
             if not operand.variables <= variables:
                 variables = variables | operand.variables if variables else operand.variables
             if operand.buffers:

@@ -105,6 +105,8 @@ def constant(dtype: DType, value: Any) -> Expr:
     if dtype.is_integer and isinstance(value, int):
         low = dtype.limits[0]
         return Const(dtype, (value - low) % (1 << dtype.bits) + low)
+    if type(value) is float and (dtype is FLOAT64 or (dtype is FLOAT32 and 1e-30 < abs(value) < 1e30)):
+        return Const(dtype, float(dtype.numpy.type(value)))
     with np.errstate(all="ignore"):
         stored = np.array([value]).astype(dtype.numpy)
     if dtype.is_compound:
@@ -359,7 +361,8 @@ class Rewriter:
         self._done: dict[int, tuple[Expr, Expr]] = {}
 
     def __call__(self, root: Index) -> Expr:
-        root = as_expr(root)
+        if not isinstance(root, Expr):
+            root = as_expr(root)
         if is_deep(root):
             for node in walk([root], lambda node: is_deep(node) and self._is_pending(node)):
                 self._visit(node)

@@ -12,7 +12,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.combiner import Merge
 from jitcore.ir.dtypes import FLOAT16, FLOAT32, DType, dtype_of
 from jitcore.ir.expr import Index
-from jitcore.ops.library import definitions
+from jitcore.ops.library import definition_of
 from jitcore.ops.ufunc import Ufunc
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array, Kind
@@ -60,7 +60,7 @@ def without_nan(array: Array, replacement: Any) -> Array:
 
 
 def _merge(function: np.ufunc) -> Merge:
-    ufunc = definitions()[function]
+    ufunc = definition_of(function)
     assert isinstance(ufunc, Ufunc)
     return lambda left, right: [
         ufunc.compute(pair, [pair[0].dtype])[0] for pair in zip(left, right, strict=True)

@@ -18,6 +18,14 @@ from jitcore.tracing.array import Array
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 
+# Importing every family takes longer than compiling a small function, so the usual ones are asked first.
+_SEARCH_ORDER = (
+    ("operators", "arithmetic", "comparisons", "bits", "attributes", "indexing", "shapes", "conversion"),
+    ("elementary", "reductions", "extrema", "selection", "creation", "python_builtins"),
+    ("products", "statistics", "floats", "joining", "ranges", "python_math"),
+    (),
+)
+
 
 def implements(*functions: object, creates: bool = False) -> Callable[[Definition], Definition]:
     """Marks the definition of NumPy functions, `np.ndarray` members, builtins or `operator` functions.
@@ -34,17 +42,24 @@ def implements(*functions: object, creates: bool = False) -> Callable[[Definitio
     return mark
 
 
-def family_members() -> Iterator[Any]:
-    """Everything that the modules of this package define, and what they list in `DEFINITIONS`."""
-    for module in pkgutil.iter_modules([os.path.dirname(__file__)]):
-        members = vars(importlib.import_module(f"{__package__}.{module.name}"))
+def family_members(families: Sequence[str] = ()) -> Iterator[Any]:
+    """What these modules of this package, or all of them, define or list in `DEFINITIONS`."""
+    for name in families or [module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)])]:
+        members = vars(importlib.import_module(f"{__package__}.{name}"))
         yield from (*members.values(), *members.get("DEFINITIONS", ()))
 
 
 @functools.cache
-def definitions() -> dict[object, Callable[..., Any]]:
-    marked = (member for member in family_members() if "implemented" in getattr(member, "__dict__", ()))
+def definitions(families: tuple[str, ...] = ()) -> dict[object, Callable[..., Any]]:
+    marked = (item for item in family_members(families) if "implemented" in getattr(item, "__dict__", ()))
     return {function: member for member in marked for function in member.implemented}
+
+
+def definition_of(function: object) -> Callable[..., Any] | None:
+    if type(function).__hash__ is None:
+        return None
+    found = (table[function] for table in map(definitions, _SEARCH_ORDER) if function in table)
+    return next(found, None)
 
 
 def is_traced(item: object) -> bool:
@@ -68,14 +83,14 @@ class NumpyLibrary:
         self._unknown = unknown
 
     def implementation(self, function: Any) -> Callable[..., Any] | None:
-        table = definitions()
         owner = getattr(function, "__self__", None)
         if isinstance(owner, np.ufunc):
-            ufunc, method = self.implementation(owner), table.get(getattr(np.ufunc, function.__name__))
+            ufunc, method = self.implementation(owner), definition_of(getattr(np.ufunc, function.__name__))
             return functools.partial(method, ufunc) if ufunc and method else None
-        if type(function).__hash__ is not None and function in table:
-            return table[function]
+        if (definition := definition_of(function)) is not None:
+            return definition
         if isinstance(function, np.ufunc):
+            table = definitions()
             for name in (name for name in table if isinstance(name, str)):
                 module, _, member = name.rpartition(".")
                 if getattr(sys.modules.get(module), member, None) is function:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from jitcore.backends.llvm.linker import linker
 from jitcore.backends.llvm.objects import resolve
 from jitcore.backends.llvm.pool import pool_source
 from jitcore.backends.llvm.support import SUPPORT_SOURCE
-from jitcore.backends.machine import architecture, object_codes
+from jitcore.backends.machine import architecture, compiled_meanwhile, object_codes
 from jitcore.ir.loop import Resources
 from jitcore.target import CpuTarget
 
@@ -27,6 +28,11 @@ _libraries: dict[str, bytes] = {}
 
 class NativeBackend(CachingBackend):
     target: CpuTarget
+
+    def expecting(self) -> AbstractContextManager[object]:
+        libraries = SUPPORT_SOURCE, pool_source(self.target.threads, architecture())
+        missing = [source for source in libraries if source not in _libraries]
+        return compiled_meanwhile(missing, self.target.threads - 1, _libraries)
 
     def assemble(
         self,
