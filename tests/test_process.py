@@ -63,11 +63,13 @@ def scalar_for(x, n):
 
 
 def sweeps(x, n):
+    x[0] = 2
     for _ in range(n):
         x[:] = np.sqrt(x * x + 1) * 0.5
 
 
 def small_sweeps(x, n):
+    x[0] = 2
     for _ in range(n):
         x[:500] = x[:500] * 0.5 + 1
 

@@ -98,16 +98,22 @@ def _argument_checks(capture: Capture, names: list[str]) -> Iterator[str]:
         if declaration.scalar_type is not None:
             return
         shape = declaration.value.shape
-        yield f"{name}.dtype == {hold(example.dtype)} and len({name}.shape) == {len(shape)}"
-        yield from (matches(extent, f"{name}.shape[{axis}]") for axis, extent in enumerate(shape))
-        if isinstance(example, np.ndarray):
+        yield f"{name}.dtype == {hold(example.dtype)}"
+        if is_on_host := isinstance(example, np.ndarray):
             yield f"{name}.flags.{'behaved' if name in written else 'aligned'}"
+        # A device array counts its steps in elements, and would have to work out its strides.
+        steps, unit = ("strides", example.itemsize) if is_on_host else ("steps", 1)
+        layout = [f"len({name}.shape) == {len(shape)}"]
+        layout += [matches(extent, f"{name}.shape[{axis}]") for axis, extent in enumerate(shape)]
         for axis, stride in enumerate(declaration.strides if 0 not in shape else ()):
-            actual = f"{name}.strides[{axis}]"
-            fits = (
-                f"{actual} % {example.itemsize} == 0 and {matches(stride, f'{actual} // {example.itemsize}')}"
-            )
-            yield f"({name}.shape[{axis}] == 1 or {fits})"
+            actual = f"{name}.{steps}[{axis}]"
+            fits = f"{actual} % {unit} == 0 and {matches(stride, f'{actual} // {unit}')}"
+            layout.append(f"({name}.shape[{axis}] == 1 or {fits})")
+        if variables_of([*shape, *declaration.strides]):
+            yield from layout
+        else:
+            sizes, distances = index.plain_all(shape), index.plain_all(n * unit for n in declaration.strides)
+            yield f"({name}.shape == {sizes} and {name}.{steps} == {distances} or {' and '.join(layout)})"
 
     for name, item in zip(names, inputs, strict=True):
         yield f"if not ({' and '.join(conditions(name, item))}): return MISS"
