@@ -53,7 +53,7 @@ class _Encoder:
         self.words: list[str] = []
         self.constants: list[Any] = []
         self.failures: dict[Any, int] = {}
-        self.functions: dict[Any, int] = {}
+        self.functions: list[Any] = []
         self._numbers: dict[int, int] = {}
 
     def add(self, item: Any) -> None:
@@ -82,9 +82,12 @@ class _Encoder:
             self._numbers[id(item)] = len(self._numbers)
         self.words.append(type(item).__name__)
         for name in item.__dataclass_fields__:
-            if name in ("failure", "function"):
-                table = self.failures if name == "failure" else self.functions
-                self.add(table.setdefault(getattr(item, name), len(table)))
+            if name == "failure":
+                self.add(self.failures.setdefault(item.failure, len(self.failures)))
+            elif name == "function":  # which need not be hashable
+                if item.function not in self.functions:
+                    self.functions.append(item.function)
+                self.add(self.functions.index(item.function))
             elif name not in _INCIDENTAL:
                 self.add(getattr(item, name))
 
