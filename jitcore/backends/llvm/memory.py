@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jitcore.backends.llvm.values import ValueWriter, lane_numbers, mangled, type_of
 from jitcore.ir import index
-from jitcore.ir.buffer import Buffer
+from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.dtypes import BOOL, INDEX, UINT8, DType
 from jitcore.ir.expr import TRUE, Const, Expr, Index, Lane, Load, as_expr, is_apply
 from jitcore.ir.statement import Statement, Store
@@ -212,7 +212,9 @@ class MemoryWriter(ValueWriter):
                     f"<{count} x {element}>",
                 )
             pointer = self.address(buffer, start + min(stride, 0) * (count - 1))
-            self.do(f"store {kind} {value}, ptr {pointer}, align {dtype.size}")
+            # Otherwise LLVM makes a masked store of `x = where(c, y, x)`, at a fifth of the speed on AMD.
+            manner = "volatile " if lanes > 1 and buffer.space is not Space.PRIVATE else ""
+            self.do(f"store {manner}{kind} {value}, ptr {pointer}, align {dtype.size}")
             return ""
         for lane in range(count):
             part = self.emit(f"extractelement {kind} {value}, i32 {lane}")
