@@ -80,3 +80,17 @@ class Sort(Routine):
             result.sort(self.axis, **self.options)
         else:
             (result[...],) = self(array)
+
+
+def quick_median(a: NDArray[Any], axis: tuple[int, ...] | None) -> Any:
+    """`np.median` with one partition instead of three; only a single one uses NumPy's SIMD code."""
+    if not np.ndim(a) or not a.size or a.dtype.kind not in "iuf":
+        return np.median(a, axis)
+    axes = range(a.ndim) if axis is None else axis
+    moved = np.moveaxis(a, axes, range(-len(axes), 0))
+    rows = np.array(moved, order="C").reshape(*moved.shape[: a.ndim - len(axes)], -1)
+    middle, is_odd = divmod(rows.shape[-1], 2)
+    rows.partition(middle)
+    centre = [rows[..., middle]] if is_odd else [rows[..., :middle].max(-1), rows[..., middle]]
+    largest = rows[..., middle:].max(-1)
+    return np.where(np.isnan(largest), np.nan, np.mean(centre, 0))

@@ -20,7 +20,7 @@ from jitcore.ops.folds import fold
 from jitcore.ops.indexing import positions_along
 from jitcore.ops.library import display_name, implements, is_traced
 from jitcore.ops.masking import flattened
-from jitcore.ops.ordering import Sort
+from jitcore.ops.ordering import Sort, quick_median
 from jitcore.ops.reductions import same_shape, store_whole, with_kept_axes
 from jitcore.ops.shapes import normalize_axes, normalize_axis
 from jitcore.tracing import primitives
@@ -38,9 +38,11 @@ def _call(
         raise UnsupportedError(f"an option of {display_name(function)} is only known at run time")
     are_weak = {name: array.kind is Kind.PYTHON_SCALAR for name, array in arrays.items()}
 
+    quick = quick_median if function is np.median else function
+
     def run(*data: Any) -> list[Any]:
         pairs = zip(are_weak.items(), data, strict=True)
-        return [function(**{name: item.item() if weak else item for (name, weak), item in pairs}, **options)]
+        return [quick(**{name: item.item() if weak else item for (name, weak), item in pairs}, **options)]
 
     calls = function, lambda data: ((), dict(zip(arrays, data, strict=True)) | options)
     others = {name: value for name, value in options.items() if name != "axis"}

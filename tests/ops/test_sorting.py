@@ -88,3 +88,11 @@ def test_long_sorts_on_several_threads(shape):
 
     with jitcore.Environment(cpu_threads=3):
         check(function, with_ties(*shape) + noise(*shape).round(2), exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "i8", "u1", "?"])
+def test_medians_of_odd_and_even_counts(dtype):
+    x = (with_ties(5, 6, 40) + noise(5, 6, 40) if dtype[0] == "f" else abs(noise(5, 6, 40)) * 99).astype(
+        dtype
+    )
+    check(lambda x: [np.median(x.T, axis) for axis in (None, 0, 1, 2, (2, 0), ())], x, exact=True)
