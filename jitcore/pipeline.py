@@ -20,6 +20,7 @@ from jitcore.lower.flatten import flatten_memory
 from jitcore.lower.inline import inline_producers
 from jitcore.lower.line_buffers import fold_pipelines
 from jitcore.lower.merge import merge_stages
+from jitcore.lower.overwrites import trim_overwritten
 from jitcore.lower.parallelize import parallelize_loops
 from jitcore.lower.scalars import tidy_scalars
 from jitcore.lower.selections import mask_selections
@@ -56,6 +57,7 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
         stages = _after("alternate_buffers", alternate_buffers(stages))
         stages = _after("tile_time_loops", tile_time_loops(stages, target))
         stages = _after("fold_pipelines", fold_pipelines(stages, target))
+        stages = _after("trim_overwritten", trim_overwritten(stages))
     stages = _after("flatten_memory", flatten_memory(stages))
     stages = _after("contract_products", contract_products(stages)) if fastmath else stages
     if isinstance(target, CpuTarget):

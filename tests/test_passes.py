@@ -299,3 +299,17 @@ def test_the_best_so_far_is_a_reduction(function, dtype, passes, quick_backend):
         assert repr(jitted(items[:5003], y[:5003])) == repr(function(items[:5003], y[:5003]))
     assert not passes.orders
     check(function, x, y, backend=quick_backend, exact=True)
+
+
+def test_a_fill_leaves_out_what_is_overwritten(passes):
+    def differences(u, lag):
+        across, down, kept = np.zeros_like(u), np.full_like(u, 7), u.copy()
+        across[2:-1, 1:-1] = u[2:-1, 2:] - u[2:-1, :-2]
+        down[lag:] = u[lag:] * 2
+        kept[1:] += 1
+        return across, down, kept
+
+    calls = [(noise(rows, 301), lag) for rows, lag in [(200, 3), (210, 0), (220, 5), (2, 1), (1, 9), (4, 4)]]
+    check_each(differences, calls, exact=True)
+    check(differences, np.asfortranarray(noise(200, 301)), 3, exact=True)
+    assert "trim_overwritten" in passes.changed

@@ -7,7 +7,6 @@ leaves alone is copied to the second buffer once, beforehand.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, memory_order
@@ -30,6 +29,7 @@ from jitcore.ir.statement import (
     when,
     writes_of,
 )
+from jitcore.lower.overwrites import Box, around
 
 # Smaller fields are copied in less time than the longer code takes to compile.
 _FEWEST_ELEMENTS = 4096
@@ -78,21 +78,12 @@ def _shifted(buffer: Buffer, corner: tuple[Index, ...], indices: tuple[Expr, ...
     return Load(buffer, [at + start for at, start in zip(indices, corner, strict=True)])
 
 
-def _copy(target: Buffer, source: Buffer, starts: list[Index], shape: list[Index]) -> Block:
-    axes = [Axis.over(extent) for extent in shape]
-    at = [start + axis.var for start, axis in zip(starts, axes, strict=True)]
+def _copy(target: Buffer, source: Buffer, box: Box) -> Block:
+    axes = [Axis.over(count) for _, count in box]
+    at = [start + axis.var for (start, _), axis in zip(box, axes, strict=True)]
     return make_stage(
         (axes[n] for n in memory_order(target.strides)), [Store.at(target, at, Load(source, at))]
     )
-
-
-def _borders(
-    spare: Buffer, field: Buffer, corner: tuple[Index, ...], inner: tuple[Index, ...]
-) -> Iterator[Statement]:
-    for axis, (start, extent, whole) in enumerate(zip(corner, inner, field.shape, strict=True)):
-        for first, count in ((0, start), (start + extent, whole - start - extent)):
-            starts = [*corner[:axis], first, *[0] * (len(corner) - axis - 1)]
-            yield from _copy(spare, field, starts, [*inner[:axis], count, *field.shape[axis + 1 :]])
 
 
 def _alternating(loop: For) -> Block:
@@ -133,7 +124,8 @@ def _alternating(loop: For) -> Block:
     borders = (
         item
         for field, source, corner in copies.values()
-        for item in _borders(spares[field], field, corner, source.shape)
+        for slab in around([*zip(corner, source.shape, strict=True)], field.shape)
+        for item in _copy(spares[field], field, slab)
     )
     start = (*map(Allocate, spares.values()), *borders)
     last = when(scalar.equal(steps % 2, 1), substitute(loop.body, {loop.axis.var: steps - 1}))
