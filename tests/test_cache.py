@@ -96,8 +96,8 @@ def test_whatever_changes_the_code_changes_the_key(folder):
 
 def test_callbacks_are_the_new_functions_own(folder):
     x = noise(5, 5)
-    assert compiles(lambda x: np.sort(x, axis=0), x) == 1
-    assert compiles(lambda x: np.sort(x, axis=1), x) == 0
+    assert compiles(lambda x: np.fft.fft(x), x) == 1
+    assert compiles(lambda x: np.fft.ifft(x, axis=0), x) == 0
 
 
 @pytest.mark.parametrize("damage", ["truncate", "flip", "empty", "rename", "share"])

@@ -8,6 +8,8 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
+import sys
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +17,7 @@ import numpy as np
 
 from jitcore.backends.llvm.function import FrameWriter
 from jitcore.backends.llvm.linker import linker
-from jitcore.backends.llvm.support import DATA, HEADER
+from jitcore.backends.llvm.support import DATA, HEADER, TYPE
 from jitcore.backends.machine import object_codes
 
 # In the order of Py_LT to Py_GE.
@@ -35,6 +37,7 @@ def native_call(
     """A function of `*arguments, **keywords`, or None if the expressions use syntax that is not handled.
 
     If all `conditions` hold, it assigns each of `steps` to its name, adds one to `hits` and returns `result`.
+    A step that is named `results` gives a tuple.
     It calls `otherwise` instead if one does not hold, if a step but the last raises, if the last gives
     `NotImplemented`, or if that or `result` raises one of `retried`.
     """
@@ -91,8 +94,10 @@ class _Writer(FrameWriter):
             self.start(label)
             matches = self.call("i32", "PyErr_ExceptionMatches", ("ptr", self._hold(forgiven)))
             self.require(self.emit(f"icmp ne i32 {matches}, 0"), "raised")
-            self.call("void", "PyErr_Clear")
-            self.do("br label %missed")
+            self.do("br label %forgiven")
+        self.start("forgiven")
+        self.call("void", "PyErr_Clear")
+        self.do("br label %missed")
         self.start("missed")
         call = ("ptr", self._hold(otherwise)), ("ptr", "%arguments"), ("ptr", "%keywords")
         self._leave(self.call("ptr", "PyObject_Call", *call))
@@ -107,7 +112,7 @@ class _Writer(FrameWriter):
         self.do(f"ret ptr {answer}")
 
     def _hold(self, item: object) -> str:
-        self.held.append(item)
+        self.held.append(sys.intern(item) if type(item) is str else item)
         return self.read("ptr", "%self", tuple.__basicsize__ + 8 * (len(self.held) - 1))
 
     def _new(self, function: str, *arguments: tuple[str, str]) -> str:
@@ -137,11 +142,9 @@ class _Writer(FrameWriter):
             case ast.NamedExpr(ast.Name(name), value):
                 self._locals[name] = self._object(value)
                 return self._locals[name]
-            case ast.Subscript(ast.Name("arguments"), ast.Constant(int(position))):
-                self.require(
-                    self.emit(f"icmp ugt i64 {self.read('i64', '%arguments', HEADER)}, {position}"), "missed"
-                )
-                return self.read("ptr", "%arguments", tuple.__basicsize__ + 8 * position)
+            case ast.Subscript(ast.Name("arguments" | "results" as name), ast.Constant(int(position))):
+                self.require(self.emit(f"icmp ugt i64 {self._length(name)}, {position}"), "missed")
+                return self.read("ptr", self._locals[name], tuple.__basicsize__ + 8 * position)
             case ast.Subscript(value, key):
                 return self._new("PyObject_GetItem", ("ptr", self._object(value)), ("ptr", self._object(key)))
             case ast.Attribute(value, name):
@@ -158,6 +161,26 @@ class _Writer(FrameWriter):
                     self.write("ptr", item, made, tuple.__basicsize__ + 8 * position)
                 return made
         raise NotImplementedError
+
+    def _length(self, name: str) -> str:
+        """Of a tuple or a dict, which both keep it right after their header."""
+        return self.read("i64", self._locals[name], HEADER)
+
+    def _address(self, node: ast.expr) -> str:
+        """Like `_object`, but only good for comparing, so the usual guards need not take a reference."""
+        match node:
+            case ast.Subscript(ast.Name(name), ast.Constant(key)) if type(self._names.get(name)) is dict:
+                table = self._hold(self._names[name])
+                item = self.call("ptr", "PyDict_GetItemWithError", ("ptr", table), ("ptr", self._hold(key)))
+                self.require(self.emit(f"icmp ne ptr {item}, null"), "forgiven")
+                return item
+            case ast.Attribute(ast.Name(name), "__code__") if (
+                type(self._names.get(name)) is types.FunctionType
+            ):
+                return self.call("ptr", "PyFunction_GetCode", ("ptr", self._hold(self._names[name])))
+            case ast.Call(ast.Name("type"), [item_node], []):
+                return self.read("ptr", self._object(item_node), TYPE)
+        return self._object(node)
 
     def _answer(self, function: str, *arguments: tuple[str, str]) -> str:
         answer = self.call("i32", function, *arguments)
@@ -176,6 +199,14 @@ class _Writer(FrameWriter):
                 return self._truth(
                     ast.UnaryOp(ast.Not(), ast.Compare(left, [_OPPOSITES[type(test)]()], right))
                 )
+            case ast.Name("keywords"):
+                return self.emit(f"icmp ne i64 {self._length('keywords')}, 0")
+            case ast.Compare(
+                ast.Call(ast.Name("len"), [ast.Name("arguments")]), [ast.Eq()], [ast.Constant(n)]
+            ):
+                return self.emit(f"icmp eq i64 {self._length('arguments')}, {n!r}")
+            case ast.Compare(left, [ast.Is()], [ast.Name() as right]):
+                return self.emit(f"icmp eq ptr {self._address(left)}, {self._object(right)}")
             case ast.Compare(left, [test], [right]):
                 one, other = ("ptr", self._object(left)), ("ptr", self._object(right))
                 if isinstance(test, ast.Is):

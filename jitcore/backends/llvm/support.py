@@ -54,6 +54,11 @@ form:
 elements:
   %dtype_at = getelementptr i8, ptr %item, i64 {_DESCRIPTOR}
   %own_dtype = load ptr, ptr %dtype_at
+  %identical = icmp eq ptr %own_dtype, %dtype
+  br i1 %identical, label %accept, label %compare
+accept:
+  ret i1 true
+compare:
   %answer = call i8 @PyArray_EquivTypes(ptr %own_dtype, ptr %dtype)
   %equivalent = icmp ne i8 %answer, 0
   ret i1 %equivalent
