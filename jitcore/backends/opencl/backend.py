@@ -6,7 +6,7 @@ import collections
 import contextlib
 import threading
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,35 @@ from numpy.typing import NDArray
 
 from jitcore.backends.base import Artifact, CachingBackend, CompileOptions, DeviceArray, Executable, Listing
 from jitcore.backends.opencl.devices import open_queue, require_own_process
-from jitcore.backends.opencl.runtime import Call, OpenCLArray, OpenCLProgram
+from jitcore.backends.opencl.failures import Ledgers
+from jitcore.backends.opencl.memory import OpenCLArray, Transfers
+from jitcore.backends.opencl.runtime import (
+    BuiltKernel,
+    Call,
+    DriverError,
+    OpenCLProgram,
+    OtherQueueError,
+    host_source,
+)
 from jitcore.backends.opencl.source import kernel_source, reports_failures
-from jitcore.backends.python_host import host_source, load_host
+from jitcore.backends.python_host import load_host
 from jitcore.build_options import BuildOptions
 from jitcore.environment import Accelerator, EnvironmentOptions, Tag
 from jitcore.environment.opencl import version_in
-from jitcore.errors import BackendError, ForkedError
+from jitcore.errors import BackendError, ForkedError, error_like
 from jitcore.ir.dtypes import BOOL, INDEX
 from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.target import GpuTarget
 
 # Freed buffers are kept for reuse, up to this share of the device's memory.
 _KEPT_SHARE = 4
+_SMALL_BYTES = 1 << 20  # not worth a look at how much is kept
 _KEPT_PROGRAMS = 256
+_OUT_OF_MEMORY = {
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+}
 _DOT_PRODUCTS = {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"}
 _EXACT_DIVISION = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
 _WEAKNESSES = {
@@ -85,6 +100,9 @@ class OpenCLBackend(CachingBackend):
             device.max_compute_units, group_size, local_bytes, self.hardware is Accelerator.GPU
         )
         self.lock = threading.Lock()
+        self.ledgers = Ledgers(self.queue)
+        self.transfers = Transfers(self.queue, staged=not device.host_unified_memory)
+        self._lost: str | None = None  # why the device no longer answers
         self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue))
         self._kept_bytes = device.global_mem_size // _KEPT_SHARE
         self._programs: collections.OrderedDict[tuple[str, ...], Any] = collections.OrderedDict()
@@ -93,25 +111,57 @@ class OpenCLBackend(CachingBackend):
         require_own_process()
         if not self.device.double_fp_config and any(dtype in (np.float64, np.complex128) for dtype in dtypes):
             return f"{self.description} has no float64; use float32 or the CPU"
-        return None
+        return self._lost
+
+    # Errors
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """For work on the device: turns the driver's errors into ours."""
+        require_own_process()
+        if self._lost:
+            raise BackendError(self._lost)
+        try:
+            yield
+        except (cl.Error, DriverError) as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: Any) -> Exception:
+        try:
+            # Drivers differ in the code that they give for a lost device, so ask whether it still works.
+            cl.enqueue_copy(self.queue, np.empty(1, np.int64), self.ledgers.own.status)
+        except cl.Error:
+            self._lost = f"{self.description} was lost ({error}), and its arrays with it"
+            return BackendError(self._lost)
+        if error.code in _OUT_OF_MEMORY:
+            return error_like(MemoryError, f"{self.description} is out of memory ({error})")
+        return BackendError(f"{self.description} failed: {error}")
 
     # Memory
 
     def allocate(self, size: int) -> Any:
-        if self._pool.managed_bytes - self._pool.active_bytes > self._kept_bytes:
-            self._pool.free_held()
-        return self._pool.allocate(max(size, 1))
+        pool = self._pool
+        if size > _SMALL_BYTES and pool.managed_bytes - pool.active_bytes > self._kept_bytes:
+            pool.free_held()
+        try:
+            return pool.allocate(size or 1)
+        except cl.Error as error:
+            if error.code not in _OUT_OF_MEMORY:
+                raise
+            used, whole = pool.active_bytes, self.device.global_mem_size
+            message = f"cannot allocate {size:,} bytes on {self.description}: {used:,} of {whole:,} are in use"
+            raise error_like(MemoryError, message) from None
 
     def copy_in(self, memory: NDArray[Any]) -> Any:
         buffer = self.allocate(memory.nbytes)
-        if memory.size:
-            cl.enqueue_copy(self.queue, buffer, memory)
+        self.transfers.write(buffer, memory)
         return buffer
 
     def upload(self, array: NDArray[Any]) -> DeviceArray:
-        require_own_process()
         steps = tuple(stride // array.itemsize for stride in array.strides)
-        return OpenCLArray(self, self.copy_in(array.reshape(-1)), array.dtype, array.shape, steps)
+        with self.reporting():
+            layout = self.copy_in(array.reshape(-1)), array.dtype, array.shape, steps
+            return OpenCLArray(self, layout, self.ledgers.own)
 
     def adopt(self, array: Any) -> DeviceArray:
         """A `pyopencl.array.Array` on this backend's queue, without a copy."""
@@ -125,16 +175,16 @@ class OpenCLBackend(CachingBackend):
             cl.enqueue_barrier(self.queue, wait_for=array.events)
         whole = array.base_data
         part = cl.Buffer.from_int_ptr(whole.int_ptr)[lowest:] if lowest else whole
-        adopted = OpenCLArray(
-            self, part, array.dtype, array.shape, tuple(stride // size for _, stride in layout)
-        )
+        steps = tuple(stride // size for _, stride in layout)
+        adopted = OpenCLArray(self, (part, array.dtype, array.shape, steps), self.ledgers.own)
         adopted.owner = whole
         return adopted
 
     def synchronize(self) -> None:
-        with contextlib.suppress(ForkedError):
-            require_own_process()
-            self.queue.finish()
+        if self._lost is None:
+            with contextlib.suppress(ForkedError), self.reporting():
+                self.queue.finish()
+                self.ledgers.own.settle()
 
     # Programs
 
@@ -168,7 +218,7 @@ class OpenCLBackend(CachingBackend):
                 *[None] * len(kernel.buffers),
                 *(spelled.get(var.dtype, var.dtype.name) for var in kernel.scalars),
             ]
-            types += [None, "int64"] * reports_failures(program)
+            types += [None, "int64", "int64"] * reports_failures(program)
             kernels.append(
                 [source, flags.options(), kernel.family, types, kernel.group_size, kernel.may_fail]
             )
@@ -177,25 +227,34 @@ class OpenCLBackend(CachingBackend):
             return bytes(built[number].binaries[built[number].devices.index(self.device)])
 
         return Artifact(
-            [listings[0].source, kernels], lambda: [*map(binary, range(len(built)))], tuple(listings)
+            [listings[0].source, kernels, bool(program.signature.written)],
+ lambda: [*map(binary, range(len(built)))], tuple(listings)
         )
 
     def load(self, artifact: Artifact, resources: Resources) -> Executable:
-        require_own_process()
-        host, described = load_host(artifact.description[0], resources), artifact.description[1]
+        source, described, writes_arguments = artifact.description
+        host = load_host(source, resources)
 
-        def kernel(number: int) -> tuple[Any, int, bool]:
+        def kernel(number: int) -> BuiltKernel:
             source, options, name, types, group_size, may_fail = described[number]
             native = cl.Kernel(self._program(source, options, lambda: artifact.blobs()[number]), name)
             native.set_scalar_arg_dtypes([item and np.dtype(item) for item in types])
-            return native, group_size, may_fail
+            return BuiltKernel(self.queue, native, group_size, may_fail)
 
-        kernels = [*map(kernel, range(len(described)))]
-        constants = [(self.copy_in(data), data.dtype) for data in resources.constants]
-        compiled = OpenCLProgram(kernels, constants, resources.failures, any(item[2] for item in kernels))
+        with self.reporting():
+            kernels = [*map(kernel, range(len(described)))]
+            constants = [*map(self.copy_in, resources.constants)]
+        may_fail = any(kernel.may_fail for kernel in kernels)
+        program = OpenCLProgram(kernels, constants, resources.failures, may_fail, writes_arguments)
 
-        def run(*arguments: Any) -> tuple[Any, ...]:
+        def run(*arguments: Any) -> Any:
             require_own_process()
-            return host(Call(self, compiled), *arguments)
+            try:
+                # A miss makes the caller place the call anew: on the CPU, if the device is lost.
+                return NotImplemented if self._lost else host(Call(self, program), *arguments)
+            except OtherQueueError:
+                return NotImplemented
+            except (cl.Error, DriverError) as error:
+                raise self._explained(error) from None
 
         return Executable(run, artifact.listings)

@@ -12,12 +12,22 @@ from jitcore.environment import CLEnvironmentOptions, EnvironmentOptions, Tag
 from jitcore.errors import BackendError, ForkedError
 
 _LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
-# The process that first reached the drivers, and the directory that they were sought in.
-_started: tuple[int, Path | None] | None = None
+# Once the drivers are reached: the directory that they were sought in.
+_started: tuple[Path | None] | None = None
+_inherited = False
+
+
+def _note_fork() -> None:
+    global _inherited
+    _inherited = _started is not None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def require_own_process() -> None:
-    if _started is not None and _started[0] != os.getpid():
+    if _inherited:
         raise ForkedError("OpenCL was started before this process was forked, and cannot be used in it")
 
 
@@ -25,11 +35,11 @@ def all_devices(directory: Path | None) -> list[Any]:
     """GPUs first. `directory` holds the drivers' .icd files, in place of the system's."""
     global _started
     require_own_process()
-    if directory is not None and _started is not None and _started[1] != directory:
+    if directory is not None and _started is not None and _started[0] != directory:
         raise BackendError(f"drivers cannot be sought in {directory}: a process loads them only once")
     if directory is not None and not directory.is_dir():
         raise BackendError(f"runtime_library_dir is {directory}, which is not a directory")
-    _started = _started or (os.getpid(), directory)
+    _started = _started or (directory,)
     # The loader reads these on its first call. The second names more drivers, wherever they are.
     saved = {name: os.environ.pop(name) for name in _LOADER_VARIABLES if directory and name in os.environ}
     os.environ.update({"OCL_ICD_VENDORS": f"{directory}{os.sep}"} if directory else {})

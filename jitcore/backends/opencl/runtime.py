@@ -1,8 +1,10 @@
-"""Device memory and launches for one call."""
+"""Device memory and launches for one call. A small call's time goes here, so it allocates few objects."""
 
 from __future__ import annotations
 
+import ctypes
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,157 +13,177 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from jitcore.backends.base import DeviceArray
-from jitcore.backends.opencl.devices import require_own_process
-from jitcore.backends.opencl.source import FAILED_LAUNCH
-from jitcore.backends.python_host import Layout, Runtime, memory_of, span_of, strided
+from jitcore.backends.opencl.memory import OpenCLArray
+from jitcore.backends.python_host import Layout, Runtime, _HostWriter, memory_of, strided
+from jitcore.backends.text import bare
 from jitcore.errors import BackendError, Failure
+from jitcore.ir.dtypes import BOOL
+from jitcore.ir.expr import Expr, Load
+from jitcore.ir.loop import Launch, LoopProgram
+from jitcore.ir.statement import Statement
 
 if TYPE_CHECKING:
     from jitcore.backends.opencl.backend import OpenCLBackend
 
+# pyopencl asks for an event with every launch, which takes a third of its time. So this one function is called
+# directly, in the loader that pyopencl is linked with.
+_enqueue = ctypes.CDLL("OpenCL" if os.name == "nt" else cl._cl.__file__).clEnqueueNDRangeKernel
+# A call gets at most twice this many launches ahead of the device, so Ctrl-C leaves little work behind.
+_LEAD = 64
+
+
+class DriverError(Exception):
+    """A launch was refused. Like pyopencl's errors, it has the driver's `code`."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(f"clEnqueueNDRangeKernel failed: {cl.status_code.to_string(code, '%d')}")
+        self.code = code
+
+
+class BuiltKernel:
+    def __init__(self, queue: Any, native: Any, group_size: int, may_fail: bool) -> None:
+        self.set_arguments, self.group_size, self.may_fail = native.set_args, group_size, may_fail
+        self.items = ctypes.c_size_t()
+        sizes = ctypes.byref(self.items), ctypes.byref(ctypes.c_size_t(group_size))
+        handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(native.int_ptr)
+        self.request = (*handles, 1, None, *sizes, 0, None, None)
+
 
 @dataclass(frozen=True)
 class OpenCLProgram:
-    kernels: Sequence[tuple[Any, int, bool]]  # each with its group size, and whether it may fail
-    constants: Sequence[tuple[Any, np.dtype[Any]]]
+    kernels: Sequence[BuiltKernel]
+    constants: Sequence[Any]
     failures: Sequence[Failure]
     reports_failures: bool
+    writes_arguments: bool
 
 
-class OpenCLArray(DeviceArray):
-    backend: OpenCLBackend
+class _Writer(_HostWriter):
+    """Memory is the driver's own buffers, which cannot be indexed."""
 
-    def __init__(
-        self,
-        backend: OpenCLBackend,
-        memory: Any,
-        dtype: np.dtype[Any],
-        shape: tuple[int, ...],
-        steps: tuple[int, ...],
-    ) -> None:
-        super().__init__(backend, shape, dtype, steps)
-        self.memory = memory
-        self.owner = memory  # the allocation that `memory` is, or is part of
+    def spell(self, node: Expr, operands: list[str]) -> str:
+        text = super().spell(node, operands)
+        if not isinstance(node, Load):
+            return text
+        name, position = self.names(node.buffer), bare(operands[0])
+        element = f"runtime.element({name}, {self.dtype(node.dtype.numpy)}, {position})"
+        return text.replace(f"{name}[{position}]", element, 1)
 
-    def download(self) -> NDArray[Any]:
-        require_own_process()
-        return download(self.backend, (self.memory, self.dtype, self.shape, self.steps))
-
-    def to_pyopencl(self) -> Any:
-        """The same memory as a `pyopencl.array.Array` on the backend's queue."""
-        import pyopencl.array  # slow to import, and few callers need it
-
-        return pyopencl.array.Array(
-            self.backend.queue, self.shape, self.dtype, data=self.memory, strides=self.strides
-        )
+    def other(self, statement: Statement, values: list[str]) -> None:
+        if isinstance(statement, Launch):
+            pairs = zip(statement.expressions, values, strict=True)
+            values = [f"int({text})" if value.dtype is BOOL else text for value, text in pairs]
+        super().other(statement, values)
 
 
-def download(backend: OpenCLBackend, layout: Layout) -> NDArray[Any]:
-    memory, dtype, shape, strides = layout
-    span = span_of(shape, strides)
-    host = np.empty(span, dtype)
-    if span:
-        cl.enqueue_copy(backend.queue, host, memory)
-    return strided(host, dtype, shape, strides)
-
-
-class _Memory:
-    """A buffer whose elements the host can read."""
-
-    __slots__ = ("buffer", "call", "dtype")
-
-    def __init__(self, call: Call, buffer: Any, dtype: np.dtype[Any]) -> None:
-        self.call, self.buffer, self.dtype = call, buffer, dtype
-
-    def __getitem__(self, position: int) -> Any:
-        self.call.raise_failure()
-        element = np.empty(1, self.dtype)
-        cl.enqueue_copy(
-            self.call.backend.queue, element, self.buffer, src_offset=position * self.dtype.itemsize
-        )
-        return element[0]
-
-
-def _as_scalar(item: Any) -> Any:
-    return int(item) if type(item) is np.bool_ else item
+def host_source(program: LoopProgram) -> str:
+    writer = _Writer(program)
+    writer.function()
+    return writer.source
 
 
 class Call(Runtime):
-    """Results stay on the device if any argument is there."""
+    """Results stay on the device if any argument is there, and then nothing waits for them."""
 
-    def __init__(self, backend: OpenCLBackend, compiled: OpenCLProgram) -> None:
-        self.backend, self.compiled = backend, compiled
-        self.on_device = self._unchecked = False
-        self._written: list[tuple[NDArray[Any], Any]] = []
-        self._owners: dict[int, bool] = {}
-        self._launches = 0
-        self._status = (
-            backend.copy_in(np.zeros(FAILED_LAUNCH + 1, np.int64)) if compiled.reports_failures else None
-        )
+    on_device = False
+    _launches = 0
+    _marker: Any = None
+    _written: tuple[tuple[NDArray[Any], Any], ...] = ()
+    _owners: tuple[tuple[int, bool], ...] = ()
 
-    def argument(self, array: Any, dtype: np.dtype[Any], written: bool) -> _Memory:
-        if isinstance(array, OpenCLArray):
-            self.on_device, owner = True, array.owner.int_ptr
-            if owner in self._owners and (written or self._owners[owner]):
+    def __init__(self, backend: OpenCLBackend, program: OpenCLProgram) -> None:
+        self.backend, self.program = backend, program
+        self.ledger = ledger = backend.ledgers.own
+        self._first = ledger.launches + 1
+
+    def argument(self, array: Any, dtype: np.dtype[Any], written: bool) -> Any:
+        if type(array) is not OpenCLArray:
+            buffer = self.backend.copy_in(memory_of(array))
+            if written:
+                self._written += ((array, buffer),)
+            return buffer
+        self.on_device = True
+        if array.ledger is not self.ledger:
+            if array.ledger.queue != self.ledger.queue:
+                raise OtherQueueError
+            array.ledger.settle()
+            if written:
+                array.ledger = self.ledger
+        if self.program.writes_arguments:
+            owner = array.owner.int_ptr
+            if (owner, True) in self._owners or (written and (owner, False) in self._owners):
                 raise BackendError("two arguments share device memory that the function writes to; copy one")
-            self._owners[owner] = written
-            return _Memory(self, array.memory, dtype)
-        buffer = self.backend.copy_in(memory_of(array))
-        if written:
-            self._written.append((array, buffer))
-        return _Memory(self, buffer, dtype)
+            self._owners += ((owner, written),)
+        return array.memory
 
-    def constant(self, number: int) -> _Memory:
-        return _Memory(self, *self.compiled.constants[number])
+    def constant(self, number: int) -> Any:
+        return self.program.constants[number]
 
     def allocate(self, size: int) -> Any:
         return self.backend.allocate(size)
 
-    def typed(self, memory: Any, dtype: np.dtype[Any]) -> _Memory:
-        return _Memory(self, memory, dtype)
+    def typed(self, memory: Any, dtype: np.dtype[Any]) -> Any:
+        return memory
+
+    def element(self, memory: Any, dtype: np.dtype[Any], position: int) -> Any:
+        self.ledger.settle()
+        element = np.empty(1, dtype)
+        cl.enqueue_copy(self.backend.queue, element, memory, src_offset=position * dtype.itemsize)
+        return element[0]
 
     def launch(self, number: int, tasks: int, *arguments: Any) -> None:
         if tasks <= 0:
             return
-        native, group_size, may_fail = self.compiled.kernels[number]
-        values = [item.buffer if type(item) is _Memory else _as_scalar(item) for item in arguments]
-        if self._status is not None:
-            self._launches += 1
-            self._unchecked |= may_fail
-            values += [self._status, self._launches]
+        program, ledger = self.program, self.ledger
+        kernel = program.kernels[number]
+        if not program.reports_failures:
+            code = self._submit(kernel, tasks, arguments)
+        else:
+            with ledger.lock:
+                ledger.launches += 1
+                if kernel.may_fail:
+                    ledger.expect(program.failures)
+                code = self._submit(kernel, tasks, (*arguments, ledger.status, self._first, ledger.launches))
+        if code:
+            raise DriverError(code)
+        self._launches += 1
+        if not self._launches % _LEAD:
+            earlier, self._marker = self._marker, cl.enqueue_marker(self.backend.queue)
+            if earlier is not None:
+                earlier.wait()
+
+    def _submit(self, kernel: BuiltKernel, tasks: int, arguments: tuple[Any, ...]) -> Any:
         # Arguments are state of the kernel object, which other threads share.
         with self.backend.lock:
-            native(self.backend.queue, (tasks * group_size,), (group_size,), *values)
-
-    def raise_failure(self) -> None:
-        if self._unchecked:
-            self._unchecked = False
-            status = np.empty(FAILED_LAUNCH + 1, np.int64)
-            cl.enqueue_copy(self.backend.queue, status, self._status)
-            if number := status.view(np.int32)[0]:
-                raise self.compiled.failures[number - 1].exception(status[1:FAILED_LAUNCH].tolist())
+            kernel.set_arguments(*arguments)
+            kernel.items.value = tasks * kernel.group_size
+            return _enqueue(*kernel.request)
 
     def fetch(self, layout: Layout) -> NDArray[Any]:
-        self.raise_failure()
-        return download(self.backend, (layout[0].buffer, *layout[1:]))
+        self.ledger.settle()
+        return self.backend.transfers.download(layout)
 
     def send(self, layout: Layout, array: Any) -> None:
         memory, dtype, shape, strides = layout
         host = np.empty(math.prod(shape), dtype)
         strided(host, dtype, shape, strides)[...] = array
-        if host.size:
-            cl.enqueue_copy(self.backend.queue, memory.buffer, host)
+        self.backend.transfers.write(memory, host)
 
     def finish(self, results: Sequence[Layout]) -> tuple[Any, ...]:
-        self.raise_failure()
+        backend = self.backend
+        if self._written or not self.on_device:
+            self.ledger.settle()
         for array, buffer in self._written:
-            if array.size and array.flags.c_contiguous:
-                cl.enqueue_copy(self.backend.queue, array, buffer)
+            if array.flags.c_contiguous:
+                backend.transfers.read(array, buffer)
             else:
                 # Only the array's own elements: another thread may be writing to those in between.
                 steps = tuple(stride // array.itemsize for stride in array.strides)
-                array[...] = download(self.backend, (buffer, array.dtype, array.shape, steps))
+                array[...] = backend.transfers.download((buffer, array.dtype, array.shape, steps))
         if self.on_device:
-            return tuple(OpenCLArray(self.backend, layout[0].buffer, *layout[1:]) for layout in results)
-        return tuple(map(self.fetch, results))
+            return tuple([OpenCLArray(backend, layout, self.ledger) for layout in results])
+        return tuple(map(backend.transfers.download, results))
+
+
+class OtherQueueError(Exception):
+    """An argument lives where this program cannot reach it, so the call needs another."""

@@ -37,8 +37,8 @@ _PREAMBLE = """\
 #define JOIN(a, b) JOIN_NOW(a, b)
 #define UNSIGNED_INDEX JOIN(u, INDEX_TYPE)
 """
-# Where the status buffer holds the number of the launch that failed.
-FAILED_LAUNCH = 1 + FAILURE_DETAILS
+# The status buffer holds the first failure and its details, then the first and the last launch that failed.
+FIRST_FAILED, _LAST_FAILED, STATUS_SIZE = range(1 + FAILURE_DETAILS, 4 + FAILURE_DETAILS)
 
 _INFIX = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "quotient": "/", "remainder": "%"},
@@ -56,7 +56,10 @@ def c_type(dtype: DType) -> str:
 
 
 def reports_failures(program: LoopProgram) -> bool:
-    """If so, every kernel takes the status buffer and the number of its launch after its own arguments."""
+    """If so, every kernel also takes the status buffer, and the numbers of the call's first launch and its own.
+
+    It does nothing if an earlier launch of the same call failed.
+    """
     return any(kernel.may_fail for kernel in program.kernels)
 
 
@@ -246,10 +249,11 @@ class _KernelWriter(SourceWriter):
     def _check(self, check: Check, values: list[str]) -> None:
         number = self.program.failures.index(check.failure) + 1
         details = "".join(f" status[{position}] = {text};" for position, text in enumerate(values[1:], 1))
-        details += f" status[{FAILED_LAUNCH}] = launch;"
+        details += f" status[{FIRST_FAILED}] = launch;"
         self.line(f"if (!({values[0]})) {{")
         with self.indented():
             self.line(f"if (!atomic_cmpxchg((__global int *)status, 0, {number})) {{{details} }}")
+            self.line(f"status[{_LAST_FAILED}] = launch;")
             self.line("return;" if self._escape is None else f"failed = 1; goto {self._escape};")
         self.line("}")
 
@@ -280,7 +284,8 @@ class _KernelWriter(SourceWriter):
             f"const {self.type(var.dtype, stored=var.dtype is not INDEX)} {self.names(var)}"
             for var in kernel.scalars
         ]
-        parameters += ["__global volatile long *status", "const long launch"] * reports_failures(self.program)
+        if reports_failures(self.program):
+            parameters += ["__global long *status", "const long first_launch", "const long launch"]
         self.line("")
         self.line("__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))")
         self.line(f"void {kernel.family}({', '.join(parameters)})")
@@ -288,7 +293,7 @@ class _KernelWriter(SourceWriter):
         with self.indented():
             self._declarations()
             if reports_failures(self.program):
-                self.line(f"if (status[{FAILED_LAUNCH}] && status[{FAILED_LAUNCH}] != launch) return;")
+                self.line(f"if (status[{_LAST_FAILED}] >= first_launch && status[{_LAST_FAILED}] != launch) return;")
             if contains(kernel.body, Attempt):
                 self.line(f"if ({self.names(kernel.worker)} == 0) failed = 0;")
                 self.line("barrier(CLK_LOCAL_MEM_FENCE);")
