@@ -37,8 +37,8 @@ class GpuTarget:
     compute_units: int
     max_group_size: int
     local_bytes: int
-    # Whether barriers may sit inside branches and loops that depend on data. A CPU's driver has to turn such
-    # code into loops over the items, which gains nothing and which PoCL 3 gets wrong.
+    # Whether barriers may be mixed with branches and loops that depend on data. A CPU's driver has to turn
+    # such code into loops over the items, which gains nothing and which PoCL 3 gets wrong.
     nests_barriers: bool
     wide_atomics: bool = False  # on integers of 64 bits
     # Whether groups start in the order of their numbers, at least one on each unit, and can see each other's

@@ -85,10 +85,10 @@ def test_types_and_sizes_are_build_options():
 
 def test_tiles_and_activation_are_build_options():
     plain = opencl_kernel(lambda x, w, b: x @ w + b, *kernels.ARGUMENTS[kernels.dense](40, "f4"))
-    clamped = opencl_kernel(kernels.dense, *kernels.ARGUMENTS[kernels.dense](70, "f4"))
+    clamped = opencl_kernel(kernels.dense, *kernels.ARGUMENTS[kernels.dense](44, "f4"))
     assert plain.source == clamped.source
-    assert {"-DACTIVATION_MIN=-INFINITY", "-DSIZE_M=40", "-DTILE_K=16"} <= set(plain.options)
-    assert {"-DACTIVATION_MIN=0x0p+0f", "-DSIZE_M=70"} <= set(clamped.options)
+    assert {"-DACTIVATION_MIN=-INFINITY", "-DSIZE_M=40", "-DBATCH=1"} <= set(plain.options)
+    assert {"-DACTIVATION_MIN=0x0p+0f", "-DSIZE_M=44"} <= set(clamped.options)
 
 
 def test_names_that_opencl_reserves_are_harmless():

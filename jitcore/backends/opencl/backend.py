@@ -72,6 +72,21 @@ def hardware_of(device: Any) -> Accelerator:
     return Accelerator.CPU if device.type & cl.device_type.CPU else Accelerator.NPU
 
 
+def target_of(device: Any) -> GpuTarget:
+    extensions = set(device.extensions.split())
+    # What rests on more than OpenCL promises is only used on the generation that it has been run on.
+    is_hopper = "cl_nv_device_attribute_query" in extensions and device.compute_capability_major_nv == 9
+    return GpuTarget(
+        device.max_compute_units,
+        min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        min(device.local_mem_size, 64 << 10),
+        nests_barriers=hardware_of(device) is Accelerator.GPU,
+        wide_atomics={"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= extensions,
+        orders_groups=is_hopper,
+        tensor_cores=is_hopper,
+    )
+
+
 def describe(device: Any) -> str:
     weaknesses = [text for feature, text in _WEAKNESSES.items() if not device.single_fp_config & feature]
     return ", ".join([device.name.strip(), device.platform.name, *weaknesses])
@@ -94,11 +109,7 @@ class OpenCLBackend(CachingBackend):
         self.fingerprint = (
             f"{self.description} {device.platform.version} {device.version} {device.driver_version}"
         )
-        group_size = min(device.max_work_group_size, device.max_work_item_sizes[0])
-        local_bytes = min(device.local_mem_size, 64 << 10)
-        self.target = GpuTarget(
-            device.max_compute_units, group_size, local_bytes, self.hardware is Accelerator.GPU
-        )
+        self.target = target_of(device)
         self.lock = threading.Lock()
         self.ledgers = Ledgers(self.queue)
         self.transfers = Transfers(self.queue, staged=not device.host_unified_memory)
@@ -149,7 +160,9 @@ class OpenCLBackend(CachingBackend):
             if error.code not in _OUT_OF_MEMORY:
                 raise
             used, whole = pool.active_bytes, self.device.global_mem_size
-            message = f"cannot allocate {size:,} bytes on {self.description}: {used:,} of {whole:,} are in use"
+            message = (
+                f"cannot allocate {size:,} bytes on {self.description}: {used:,} of {whole:,} are in use"
+            )
             raise error_like(MemoryError, message) from None
 
     def copy_in(self, memory: NDArray[Any]) -> Any:
@@ -228,7 +241,8 @@ class OpenCLBackend(CachingBackend):
 
         return Artifact(
             [listings[0].source, kernels, bool(program.signature.written)],
- lambda: [*map(binary, range(len(built)))], tuple(listings)
+            lambda: [*map(binary, range(len(built)))],
+            tuple(listings),
         )
 
     def load(self, artifact: Artifact, resources: Resources) -> Executable:

@@ -96,5 +96,7 @@ class Transfers:
         if not hasattr(self._own, "pinned"):
             buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, _CHUNK_BYTES)
             access = cl.map_flags.READ | cl.map_flags.WRITE
-            self._own.pinned, _ = cl.enqueue_map_buffer(self._queue, buffer, access, 0, _CHUNK_BYTES, np.uint8)
+            self._own.pinned, _ = cl.enqueue_map_buffer(
+                self._queue, buffer, access, 0, _CHUNK_BYTES, np.uint8
+            )
         return self._own.pinned

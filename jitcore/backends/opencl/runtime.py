@@ -25,8 +25,8 @@ from jitcore.ir.statement import Statement
 if TYPE_CHECKING:
     from jitcore.backends.opencl.backend import OpenCLBackend
 
-# pyopencl asks for an event with every launch, which takes a third of its time. So this one function is called
-# directly, in the loader that pyopencl is linked with.
+# pyopencl asks for an event with every launch, which takes a third of its time. So this one function is
+# called directly, in the loader that pyopencl is linked with.
 _enqueue = ctypes.CDLL("OpenCL" if os.name == "nt" else cl._cl.__file__).clEnqueueNDRangeKernel
 # A call gets at most twice this many launches ahead of the device, so Ctrl-C leaves little work behind.
 _LEAD = 64

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Sequence
 
+from jitcore.backends.opencl import ptx
 from jitcore.backends.text import SourceWriter, bare
 from jitcore.build_options import BuildOptions, float_literal
 from jitcore.errors import InternalError
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer, Space
+from jitcore.ir.device import Atomic, LoadFragments, MultiplyFragments, VolatileBuffer
 from jitcore.ir.dtypes import BOOL, FLOAT64, INDEX, INT64, UINT8, DType
 from jitcore.ir.expr import TRUE, Affine, Apply, Const, Expr, Load, Var, as_expr
 from jitcore.ir.loop import FAILURE_DETAILS, Attempt, Barrier, Kernel, LoopProgram, Move
@@ -40,6 +43,10 @@ _PREAMBLE = """\
 # The status buffer holds the first failure and its details, then the first and the last launch that failed.
 FIRST_FAILED, _LAST_FAILED, STATUS_SIZE = range(1 + FAILURE_DETAILS, 4 + FAILURE_DETAILS)
 
+_WIDE_ATOMICS = """\
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+"""
 _INFIX = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "quotient": "/", "remainder": "%"},
     **{"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"},
@@ -56,7 +63,8 @@ def c_type(dtype: DType) -> str:
 
 
 def reports_failures(program: LoopProgram) -> bool:
-    """If so, every kernel also takes the status buffer, and the numbers of the call's first launch and its own.
+    """If so, every kernel also takes the status buffer, and the numbers of the call's first launch and its
+    own.
 
     It does nothing if an earlier launch of the same call failed.
     """
@@ -72,7 +80,7 @@ def kernel_source(program: LoopProgram, kernel: Kernel) -> tuple[str, BuildOptio
     for var, value in kernel.parameters.items():
         assert isinstance(value, Const)
         options.define(var.name, value.value)
-    return _PREAMBLE + writer.source, options
+    return "".join([_PREAMBLE, *writer.definitions, writer.source]), options
 
 
 class _KernelWriter(SourceWriter):
@@ -83,6 +91,7 @@ class _KernelWriter(SourceWriter):
         counts = collections.Counter(buffer.dtype for buffer in kernel.buffers)
         self.data_type = max(counts, key=lambda dtype: (dtype.is_float, counts[dtype]), default=UINT8)
         self._escape: str | None = None
+        self.definitions: dict[str, None] = {}  # what has to come before the function
 
     def type(self, dtype: DType, stored: bool = False) -> str:
         if dtype in (INDEX, BOOL) and not stored:
@@ -135,7 +144,7 @@ class _KernelWriter(SourceWriter):
                 beats = "<" if operation == "minimum" else ">"
                 return f"({first} {beats} {last} || isnan({first}) ? {first} : {last})"
             case "minimum" | "maximum":
-                return f"{operation[:3]}(({kind}){first}, ({kind}){last})"
+                return self._extreme(operation[:3], node, first, last)
             case "floordiv" | "mod":
                 return self._floor_division(node, first, last)
             case "abs":
@@ -156,12 +165,18 @@ class _KernelWriter(SourceWriter):
             return f"({first} {_INFIX[operation]} {last})"
         return f"{'fma' if operation == 'multiply_add' else operation}({', '.join(map(bare, operands))})"
 
+    def _extreme(self, function: str, like: Expr, first: str, last: str) -> str:
+        if like.variables <= self.kernel.parameters.keys() and not like.buffers:
+            # The size of an array has to be a constant expression, which a call is not.
+            return f"({first} {'<' if function == 'min' else '>'} {last} ? {first} : {last})"
+        return f"{function}(({self.type(like.dtype)}){first}, ({self.type(like.dtype)}){last})"
+
     def _once(self, node: Expr, text: str) -> str:
         return text if text.isidentifier() or not node.operands else self.temporary(node, bare(text))
 
     def _floor_division(self, node: Apply, value: str, divisor: str) -> str:
         if index.interval(node.operands[1])[0] < 1:
-            divisor = f"max((INDEX_TYPE){divisor}, (INDEX_TYPE)1)"
+            divisor = self._extreme("max", node.operands[1], divisor, "1")
         if index.nonnegative(node.operands[0]):
             unsigned, sign = "(UNSIGNED_INDEX)", "/" if node.operation == "floordiv" else "%"
             return f"((INDEX_TYPE)({unsigned}{value} {sign} {unsigned}{divisor}))"
@@ -191,6 +206,12 @@ class _KernelWriter(SourceWriter):
         match statement:
             case Assign():
                 self._assign(statement, values)
+            case Atomic():
+                self._atomic(statement, *values)
+            case LoadFragments():
+                self._macro(statement, (statement.target, statement.source), values)
+            case MultiplyFragments():
+                self._macro(statement, statement.buffers, values)
             case Store():
                 guard = "" if statement.guard is TRUE else f"if ({values[2]}) "
                 self.line(f"{guard}{self.names(statement.buffer)}[{values[0]}] = {values[1]};")
@@ -226,25 +247,41 @@ class _KernelWriter(SourceWriter):
             self.line(f"{self.names(var)} = {text};")
 
     def _move(self, move: Move, target_offset: str, source_offset: str, count: str) -> None:
-        vector = f"JOIN({self.type(move.source.dtype, stored=True)}, {count})"
-        source, target = (
-            f"{self.names(move.source)} + ({source_offset})",
-            f"{self.names(move.target)} + ({target_offset})",
-        )
+        own = move.target if move.target.space is Space.PRIVATE else move.source
+        element = self.type(own.dtype, stored=True)
 
-        def whole(buffer: Buffer) -> bool:
-            return move.aligned and buffer.space not in (Space.PRIVATE, Space.GROUP)
+        def place(buffer: Buffer, offset: str) -> tuple[str, str | None]:
+            """The address, and the whole vector there if it can be named."""
+            address, space = f"{self.names(buffer)} + ({offset})", _space(buffer)
+            if move.count == 1:
+                return address, f"*({space} {element} *)({address})"
+            whole = move.aligned and buffer is not own
+            return address, f"*({space} JOIN({element}, {count}) *)({address})" if whole else None
 
-        value = (
-            f"*(__global const {vector} *)({source})"
-            if whole(move.source)
-            else f"JOIN(vload, {count})(0, {source})"
+        (source, value), (target, whole) = (
+            place(move.source, source_offset),
+            place(move.target, target_offset),
         )
-        self.line(
-            f"*(__global {vector} *)({target}) = {value};"
-            if whole(move.target)
-            else f"JOIN(vstore, {count})({value}, 0, {target});"
+        value = value or f"JOIN(vload, {count})(0, {source})"
+        self.line(f"{whole} = {value};" if whole else f"JOIN(vstore, {count})({value}, 0, {target});")
+
+    def _atomic(self, atomic: Atomic, offset: str, value: str, guard: str) -> None:
+        family, kind = "atomic", self.type(atomic.buffer.dtype, stored=True)
+        if atomic.buffer.dtype.size == 8:
+            family, self.definitions[_WIDE_ATOMICS] = "atom", None
+        call = (
+            f"{family}_{atomic.operation[:3]}({self.names(atomic.buffer)} + ({offset}), ({kind})({value}));"
         )
+        self.line(call if atomic.guard is TRUE else f"if ({guard}) {call}")
+
+    def _macro(
+        self, statement: LoadFragments | MultiplyFragments, buffers: Sequence[Buffer], offsets: list[str]
+    ) -> None:
+        self.definitions[ptx.definition(statement)] = None
+        places = (
+            f"{self.names(buffer)} + ({offset})" for buffer, offset in zip(buffers, offsets, strict=True)
+        )
+        self.line(f"{ptx.macro_name(statement)}({', '.join(places)});")
 
     def _check(self, check: Check, values: list[str]) -> None:
         number = self.program.failures.index(check.failure) + 1
@@ -274,9 +311,10 @@ class _KernelWriter(SourceWriter):
     def function(self) -> None:
         kernel, written = self.kernel, writes_of(self.kernel.body)
         # `restrict` would let the compiler keep in a register what another item changes across a barrier.
-        exchanged = written if contains(kernel.body, Barrier) else frozenset()
+        exchanged = written if contains(kernel.body, Barrier, Atomic) else frozenset()
         parameters = [
-            f"__global {'const ' * (buffer not in written)}{self.type(buffer.dtype, stored=True)} "
+            f"__global {'const ' * (buffer not in written)}{'volatile ' * isinstance(buffer, VolatileBuffer)}"
+            f"{self.type(buffer.dtype, stored=True)} "
             f"*{'restrict ' * (buffer not in exchanged)}{self.names(buffer)}"
             for buffer in kernel.buffers
         ]
@@ -293,7 +331,9 @@ class _KernelWriter(SourceWriter):
         with self.indented():
             self._declarations()
             if reports_failures(self.program):
-                self.line(f"if (status[{_LAST_FAILED}] >= first_launch && status[{_LAST_FAILED}] != launch) return;")
+                self.line(
+                    f"if (status[{_LAST_FAILED}] >= first_launch && status[{_LAST_FAILED}] != launch) return;"
+                )
             if contains(kernel.body, Attempt):
                 self.line(f"if ({self.names(kernel.worker)} == 0) failed = 0;")
                 self.line("barrier(CLK_LOCAL_MEM_FENCE);")
@@ -307,7 +347,8 @@ class _KernelWriter(SourceWriter):
         for buffer in dict.fromkeys(item.buffer for item in statements if isinstance(item, Allocate)):
             space = "__local " if buffer.space is Space.GROUP else ""
             size = self.spell_constant(as_expr(buffer.size))
-            self.line(f"{space}{self.type(buffer.dtype, stored=True)} {self.names(buffer)}[{bare(size)}];")
+            array = f"{space}{self.type(buffer.dtype, stored=True)} {self.names(buffer)}[{bare(size)}]"
+            self.line(f"{array} __attribute__((aligned(16)));" if space else f"{array};")
         if contains(kernel.body, Attempt):
             self.line("__local int failed;")
         by_type: dict[str, list[str]] = collections.defaultdict(list)
@@ -320,6 +361,10 @@ class _KernelWriter(SourceWriter):
 
     def spell_constant(self, node: Expr) -> str:
         return self.spell(node, [self.spell_constant(operand) for operand in node.operands])
+
+
+def _space(buffer: Buffer) -> str:
+    return {Space.PRIVATE: "__private", Space.GROUP: "__local"}.get(buffer.space, "__global")
 
 
 def _integer_literal(value: int) -> str:

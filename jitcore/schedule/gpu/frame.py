@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from jitcore.ir import index, scalar
-from jitcore.ir.buffer import Buffer, Space
+from jitcore.ir.buffer import Buffer, Space, dense_strides
 from jitcore.ir.dtypes import INDEX
 from jitcore.ir.expr import Affine, Expr, Index, Load, Var, as_expr, walk
 from jitcore.ir.loop import Kernel, Move
+from jitcore.ir.origin import operations_in
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
     Allocate,
@@ -33,6 +36,23 @@ _RESIDENT_GROUPS = 8
 _SCRATCH_BYTES = 1 << 30
 
 
+@dataclass(frozen=True, eq=False)
+class TeamStage(Stage):
+    """A stage that was written for a group of `size` items to run each point, sharing out the stages
+    inside."""
+
+    family: str = "rows"
+    size: int = 1
+
+    @functools.cached_property
+    def kinds(self) -> frozenset[type[Statement]]:
+        return frozenset([Stage]).union(*(inner.kinds for inner in self.body))
+
+
+def flat_position(stage: Stage) -> Index:
+    return index.dot(stage.positions, dense_strides(stage.extents))
+
+
 class Frame:
     """Collects one kernel. Constants that vary with shapes become parameters, so kernels share sources."""
 
@@ -43,7 +63,8 @@ class Frame:
         self.group = Var("group", lower=0)
         self.group_size = self.parameter("GROUP_SIZE", group_size)
         self.item = Var("item", lower=0, upper=self.group_size - 1)
-        self._group_bytes = target.local_bytes // 2
+        # The rest is for merging partial results.
+        self._group_bytes = target.local_bytes * (7 if isinstance(stage, TeamStage) else 4) // 8
 
     def parameter(self, name: str, value: Index, most: int | None = None, least: int = 1) -> Index:
         """A name for a constant, numbered if it is taken. A value only known at run time is left as it is."""
@@ -70,12 +91,9 @@ class Frame:
             return self.actual(groups), body(self.group)
         first = body(self.group)
         sizes = [item.buffer.size for item in _temporaries(first)]
-        if (
-            all(isinstance(size, int) for size in sizes)
-            and sum(map(index.typical, sizes)) * 8 <= _PRIVATE_BYTES
-        ):
+        if self.fits(first):
             return self.actual(groups), first
-        each = 8 * sum(map(index.typical, sizes)) * (self.size if self.family == "pointwise" else 1)
+        each = 8 * sum(map(index.typical, sizes)) * (1 if self.is_shared else self.size)
         count = max(min(self.target.compute_units * _RESIDENT_GROUPS, _SCRATCH_BYTES // max(each, 1)), 1)
         launched = self.parameter("GROUPS", count)
 
@@ -83,15 +101,23 @@ class Frame:
         body_of_turn = repeat(turns, lambda turn: body(turn * launched + self.group), "turn")
         return index.plain(index.minimum(self.actual(groups), count)), body_of_turn
 
-    def launch(
-        self, groups: Index, body: Block, cells: Mapping[Var, Buffer], known: frozenset[Var], shared: bool
-    ) -> Block:
-        """The kernel's launch. Its temporaries belong to a whole group if `shared`, or else to one item."""
+    @property
+    def is_shared(self) -> bool:
+        """Whether temporaries belong to a whole group, rather than to one item."""
+        return self.family != "pointwise"
+
+    def fits(self, body: Block) -> bool:
+        """Whether the temporaries of `body` need no scratch memory."""
+        sizes = [item.buffer.size * item.buffer.dtype.size for item in _temporaries(body)]
+        room = self._group_bytes if self.is_shared else _PRIVATE_BYTES
+        return all(isinstance(size, int) for size in sizes) and sum(map(index.typical, sizes)) <= room
+
+    def launch(self, groups: Index, body: Block, cells: Mapping[Var, Buffer], known: frozenset[Var]) -> Block:
         nodes = walk(all_expressions([self.stage]))
         sizes = [node for node in nodes if node.dtype is INDEX] + [self.stage.points]
-        narrow = all(
-            max(map(abs, index.interval(size))) < _NARROW_LIMIT for size in sizes
-        ) and not _temporaries(body)
+        narrow = all(max(map(abs, index.interval(size))) < _NARROW_LIMIT for size in sizes) and self.fits(
+            body
+        )
         name = f"{self.family} {self.stage.label}"
         kernel = Kernel(
             name,
@@ -103,8 +129,9 @@ class Frame:
             self.parameters,
             self.stage.only_copies,
             narrow,
+            operations_in(self.stage),
         )
-        if shared:
+        if self.is_shared:
             return outline(kernel, groups, cells, known, self._group_or_scratch, groups, self.group)
         return outline(
             kernel,
@@ -146,7 +173,7 @@ class Frame:
                 offsets = named(item.target, item.target_offset), named(item.source, item.source_offset)
                 return (Move(item.target, offsets[0], item.source, offsets[1], item.count, item.aligned),)
             if isinstance(item, Store):
-                return (Store(item.buffer, (named(item.buffer, item.indices[0]),), item.value, item.guard),)
+                return (replace(item, indices=(named(item.buffer, item.indices[0]),)),)
             return (item,)
 
         return map_statements(map_expressions(body, scalar.Rewriter(in_load)), in_statement)

@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
+import collections
 from dataclasses import replace
 
 from jitcore.ir import index
+from jitcore.ir.expr import variables_of
 from jitcore.ir.loop import LoopProgram
-from jitcore.ir.stage import Stage, StageProgram, as_contraction, leading_reduction, work
-from jitcore.ir.statement import Block, Statement, all_statements, map_blocks
+from jitcore.ir.stage import Stage, StageProgram, leading_reduction, work
+from jitcore.ir.statement import (
+    Assign,
+    Block,
+    Callback,
+    For,
+    Place,
+    Statement,
+    all_statements,
+    contains,
+    map_blocks,
+)
 from jitcore.schedule.access import pattern
-from jitcore.schedule.gpu.contraction import contraction_kernel, group_side, is_worth_tiling
-from jitcore.schedule.gpu.frame import Frame, power_of_two
+from jitcore.schedule.gpu.frame import Frame, TeamStage, power_of_two
+from jitcore.schedule.gpu.long_loops import in_launches
+from jitcore.schedule.gpu.long_rows import spread_rows
 from jitcore.schedule.gpu.points import point_kernel
+from jitcore.schedule.gpu.products.kernel import in_pieces, product_kernel
+from jitcore.schedule.gpu.products.tiling import Product, Tiling, as_tiled_product, choose_tiling
+from jitcore.schedule.gpu.scans import scans_in_tiles, spread_scan
+from jitcore.schedule.gpu.scatters import spread_accumulation, spread_overwrites
 from jitcore.schedule.gpu.teams import shared_stages, team_kernel, team_size
-from jitcore.schedule.partition import partition
+from jitcore.schedule.gpu.transposes import tile_transposes
+from jitcore.schedule.partition import Partition, partition
 from jitcore.schedule.reductions import split_reduction
 from jitcore.target import GpuTarget
 
-# One work-group gets through this many operations in about the time that a launch takes.
-_SMALL_WORK = 1 << 16
+# One work-group gets through this many operations in about the time that a launch takes, and this many before
+# a launch of their own could have started.
+SMALL_WORK, _TINY_WORK = 1 << 16, 1 << 14
 _GROUP_SIZE = 256
 # What it takes to keep one compute unit's memory requests in flight.
 _GROUPS_PER_UNIT, _ITEMS_PER_UNIT = 8, 2048
@@ -28,45 +47,144 @@ _SHORT_ROW = 16
 
 
 def schedule_gpu(program: StageProgram, target: GpuTarget) -> LoopProgram:
-    body = _split_reductions(program.body, target)
-    # A loop of small stages is best run by one group, which saves a launch for every step.
-    repeated = {item for statement in body for block in statement.blocks for item in all_statements(block)}
+    return _Scheduler(program, target).schedule()
 
-    def is_small(statement: Statement) -> bool:
-        stages = [item for item in all_statements([statement]) if isinstance(item, Stage)]
-        small = all(stage.reduction or index.typical(work(stage)) <= _SMALL_WORK for stage in stages)
-        return small and (
-            statement in repeated or not isinstance(statement, Stage) or statement.reduction is not None
+
+class _Scheduler:
+    def __init__(self, program: StageProgram, target: GpuTarget) -> None:
+        self.program, self.target = program, target
+        assigned = collections.Counter(
+            var for item in all_statements(program.body) if isinstance(item, Assign) for var in item.variables
+        )
+        self.carried = frozenset[Place](var for var, count in assigned.items() if count > 1)
+        self.products: dict[Statement, tuple[Product, Tiling]] = {}
+        self.on_host: set[Statement] = set()
+
+    def schedule(self) -> LoopProgram:
+        sizes = variables_of(
+            size for view in self.program.signature.results for size in view.shape + view.strides
+        )
+        body = self._interruptible(_without_unread(self._spread(self.program.body), sizes))
+        # A loop of small stages is best run by one group, which saves a launch for every step.
+        repeated = {
+            item for statement in body for block in statement.blocks for item in all_statements(block)
+        }
+
+        def is_small(statement: Statement) -> bool:
+            if not self._fits_one_group(statement):
+                return False
+            is_alone = isinstance(statement, Stage) and statement not in repeated and not statement.reduction
+            return not is_alone or index.typical(work(statement)) <= _TINY_WORK
+
+        divided = partition(replace(self.program, body=body), is_small)
+        return LoopProgram(self.program.signature, self._launched(divided.body, divided), ())
+
+    def _fits_one_group(self, statement: Statement) -> bool:
+        return not any(
+            item in self.on_host
+            or item in self.products
+            or isinstance(item, TeamStage)
+            or (isinstance(item, Stage) and not item.reduction and index.typical(work(item)) > SMALL_WORK)
+            for item in all_statements([statement])
         )
 
-    divided = partition(replace(program, body=body), is_small)
+    def _spread(self, block: Block) -> Block:
+        """Rewrites what would leave the device idle, or move more memory than it has to."""
+        return tuple(item for statement in block for item in self._spread_one(statement))
 
-    def host(block: Block) -> Block:
+    def _spread_one(self, statement: Statement) -> Block:
+        target = self.target
+        if isinstance(statement, TeamStage):
+            return (statement,)
+        if isinstance(statement, For):
+            spread = (
+                spread_scan(statement, target)
+                or spread_accumulation(statement, target)
+                or spread_overwrites(statement, self.carried, target)
+            )
+            if spread:
+                return spread
+        if not isinstance(statement, Stage):
+            return (map_blocks(statement, self._spread),)
+        if index.typical(work(statement)) <= _TINY_WORK:
+            return spread_scan(statement, target) or (statement,)
+        return (
+            self._tiled(statement)
+            or spread_scan(statement, target)
+            or spread_rows(statement, target)
+            or tile_transposes(statement, target)
+            or _split_reduction(statement, target)
+        )
+
+    def _tiled(self, stage: Stage) -> Block | None:
+        product = as_tiled_product(stage)
+        tiling = choose_tiling(product, self.target) if product else None
+        if product is None or tiling is None:
+            return None
+        if tiling.pieces == 1:
+            self.products[stage] = product, tiling
+            return (stage,)
+        memory, product, finish = in_pieces(stage, product, tiling.pieces)
+        first = replace(stage, body=(stage.body[0], *product.parts.epilogue))
+        self.products[first] = product, tiling
+        return memory, first, finish
+
+    def _interruptible(self, block: Block) -> Block:
+        result: list[Statement] = []
+        for statement in block:
+            if isinstance(statement, Stage):
+                result.append(statement)
+                continue
+            in_one_launch = self._fits_one_group(statement) and not contains([statement], Callback)
+            cut = in_launches(statement) if in_one_launch else None
+            before, loop = cut or ((), statement)
+            if loop is statement and not (in_one_launch and cut is None and isinstance(statement, For)):
+                loop = map_blocks(loop, self._interruptible)
+            self.on_host.update([loop] if cut else [])
+            result += [*before, loop]
+        return tuple(result)
+
+    def _launched(self, block: Block, divided: Partition) -> Block:
         result: list[Statement] = []
         for statement in block:
             if not isinstance(statement, Stage):
-                result.append(map_blocks(statement, host))
+                result.append(map_blocks(statement, lambda inner: self._launched(inner, divided)))
                 continue
-            product = as_contraction(statement)
-            if product and is_worth_tiling(product):
-                frame = Frame(statement, "contraction", group_side(target) ** 2, target)
-                groups, code = contraction_kernel(frame, product)
-            elif not statement.axes or _wants_teams(statement, target):
-                frame = Frame(
-                    statement, "rows" if statement.axes else "serial", team_size(statement, target), target
-                )
-                groups, code = team_kernel(frame)
+            frame = self._frame(statement)
+            if statement in self.products:
+                groups, code = product_kernel(frame, *self.products[statement])
             else:
-                frame = Frame(
-                    statement, "pointwise", power_of_two(_GROUP_SIZE, 1, target.max_group_size), target
-                )
-                groups, code = point_kernel(frame)
-            result += frame.launch(
-                groups, code, divided.cells, program.signature.variables, shared=frame.family != "pointwise"
-            )
+                groups, code = team_kernel(frame) if frame.is_shared else point_kernel(frame)
+            result += frame.launch(groups, code, divided.cells, self.program.signature.variables)
         return tuple(result)
 
-    return LoopProgram(program.signature, host(divided.body), ())
+    def _frame(self, stage: Stage) -> Frame:
+        target = self.target
+        if stage in self.products:
+            return Frame(stage, "contraction", self.products[stage][1].items, target)
+        if not stage.axes:
+            only, *others = stage.body
+            if not others and isinstance(only, Stage) and not only.reduction:
+                return self._frame(only)
+            tiled = replace(stage, body=scans_in_tiles(stage.body))
+            stage = tiled if target.nests_barriers and team_size(tiled, target) > 1 else stage
+            return Frame(stage, "serial", team_size(stage, target), target)
+        if isinstance(stage, TeamStage):
+            if (size := team_size(stage, target)) > 1:
+                return Frame(stage, stage.family, size, target)
+        elif _wants_teams(stage, target):
+            return Frame(stage, "rows", team_size(stage, target), target)
+        return Frame(stage, "pointwise", power_of_two(_GROUP_SIZE, 1, target.max_group_size), target)
+
+
+def _without_unread(block: Block, read_later: frozenset[Place]) -> Block:
+    """Drops assignments that nothing reads, such as a scan's last value, since one may cost a launch."""
+    kept: list[Statement] = []
+    for statement in reversed(block):
+        if not isinstance(statement, Assign) or not read_later.isdisjoint(statement.variables):
+            kept.append(statement)
+            read_later |= statement.reads
+    return tuple(reversed(kept))
 
 
 def _wants_teams(stage: Stage, target: GpuTarget) -> bool:
@@ -84,28 +202,13 @@ def _wants_teams(stage: Stage, target: GpuTarget) -> bool:
     )
 
 
-def _split_reductions(block: Block, target: GpuTarget) -> Block:
-    """Splits each reduction that has too few results to occupy the device."""
-    result: list[Statement] = []
-    for statement in block:
-        if not isinstance(statement, Stage):
-            result.append(map_blocks(statement, lambda inner: _split_reductions(inner, target)))
-            continue
-        inner, pieces = statement if statement.reduction else leading_reduction(statement), 1
-        product = as_contraction(statement)
-        if (
-            inner is not None
-            and index.typical(work(statement)) > _SMALL_WORK
-            and not (product and is_worth_tiling(product))
-        ):
-            rows = 1 if statement.reduction else max(index.typical(statement.points), 1)
-            in_teams = inner is statement or _wants_teams(statement, target)
-            wanted = target.compute_units * (_GROUPS_PER_UNIT if in_teams else _ITEMS_PER_UNIT) // rows
-            length = index.typical(work(inner)) // 4
-            pieces = min(wanted, length // (_TEAM_PIECE if in_teams else _ITEM_PIECE))
-        if pieces > 1:
-            assert inner is not None
-            result += split_reduction(statement, pieces, 64 if in_teams else 1)
-        else:
-            result.append(statement)
-    return tuple(result)
+def _split_reduction(stage: Stage, target: GpuTarget) -> Block:
+    """Splits a reduction that has too few results to occupy the device."""
+    inner = stage if stage.reduction else leading_reduction(stage)
+    if inner is None or index.typical(work(stage)) <= SMALL_WORK:
+        return (stage,)
+    rows = 1 if stage.reduction else max(index.typical(stage.points), 1)
+    in_teams = inner is stage or _wants_teams(stage, target)
+    wanted = target.compute_units * (_GROUPS_PER_UNIT if in_teams else _ITEMS_PER_UNIT) // rows
+    pieces = min(wanted, index.typical(work(inner)) // 4 // (_TEAM_PIECE if in_teams else _ITEM_PIECE))
+    return split_reduction(stage, pieces, 64 if in_teams else 1) if pieces > 1 else (stage,)

@@ -35,9 +35,9 @@ from jitcore.ir.statement import (
     when,
 )
 from jitcore.lower.dependence import accesses
-from jitcore.schedule.gpu.frame import Frame, power_of_two
+from jitcore.schedule.gpu.batches import BATCH, interleave, is_light, item_loops
+from jitcore.schedule.gpu.frame import Frame, TeamStage, power_of_two
 from jitcore.schedule.gpu.vectors import vector_step, vector_width
-from jitcore.schedule.loops import as_loops
 from jitcore.schedule.reductions import Accumulator
 from jitcore.target import GpuTarget
 
@@ -45,11 +45,15 @@ from jitcore.target import GpuTarget
 _ELEMENTS_PER_ITEM = 16
 _MAX_UNROLLED = 32
 _SMALLEST_TEAM, _LARGEST_TEAM = 32, 512
+# Sharing out an inner stage costs about as much as one item's going through this many of its points.
+_MERGE_COST = 4
+# How many values an item merges in one round, for sums and for combiners of more operations.
+_CHEAP_FAN, _COSTLY_FAN = 16, 8
 _EVERYWHERE = frozenset([Space.GROUP, Space.TEMPORARY])
 
 
 def shared_stages(block: Block) -> list[Stage]:
-    """The stages whose points a team would share out. An outer one with fewer points is a plain loop."""
+    """The stages whose points a team would share out. An outer one with far fewer points is a plain loop."""
     found = []
     for statement in block:
         inner = [stage for nested in statement.blocks for stage in shared_stages(nested)]
@@ -57,7 +61,7 @@ def shared_stages(block: Block) -> list[Stage]:
             longest = max((index.typical(stage.points) for stage in inner), default=0)
             inner = (
                 inner
-                if index.typical(statement.points) < longest and not statement.reduction
+                if index.typical(statement.points) * _MERGE_COST < longest and not statement.reduction
                 else [statement]
             )
         found += inner
@@ -67,6 +71,9 @@ def shared_stages(block: Block) -> list[Stage]:
 def team_size(stage: Stage, target: GpuTarget) -> int:
     """How many items to give each point of `stage`; one if the stages inside are not worth sharing."""
     longest = max((index.typical(inner.points) for inner in shared_stages(stage.body)), default=0)
+    if isinstance(stage, TeamStage):
+        is_steady = target.nests_barriers or not contains(stage.body, Check)
+        return power_of_two(stage.size, 1, target.max_group_size) if is_steady else 1
     is_straight = (
         not contains(stage.body, Check)
         and all(item in stage.body for item in shared_stages(stage.body))
@@ -93,13 +100,11 @@ class _Pending:
 def team_kernel(frame: Frame) -> tuple[Index, Block]:
     stage = frame.stage
     if frame.size == 1:
-        return 1, as_loops(stage.body, 0)
+        return 1, item_loops(stage.body)
     team, extents = _Team(frame), frame.extents(stage.extents)
-    body = (
-        team.loop_body(stage.body, stage)
-        if stage.axes and contains(stage.body, Allocate) and team.needs_memory
-        else team.block(stage.body, _Pending())
-    )
+    body = team.block(stage.body, _Pending())
+    if stage.axes and not frame.fits(body):
+        body += (Barrier(_EVERYWHERE),)  # the group goes on to another point, with the same memory
 
     def group(number: Index) -> Block:
         names = tuple(Var(var.name, lower=0) for var in stage.positions)
@@ -115,26 +120,26 @@ class _Team:
         self.stages = shared_stages(body)
         allocated = [item.buffer for item in all_statements(body) if isinstance(item, Allocate)]
         rows = frozenset(filter(self._fits_registers, allocated))
-        self.needs_memory = len(rows) < len(allocated)
         # Every stage has to split a row the same way, so they share one width.
-        simple = (
-            all(len(stage.axes) == 1 and stage.is_innermost for stage in self.stages)
-            and not self.needs_memory
-        )
-        widths = [width for stage in self.stages if (width := vector_width(stage, rows)) > 1]
-        self.width = min(widths, default=1) if simple else 1
-        if any(index.known_multiple(stage.points) % self.width for stage in self.stages):
+        passes = [stage for stage in self.stages if stage.is_innermost]
+        simple = all(len(stage.axes) == 1 for stage in passes) and len(rows) == len(allocated)
+        widths = [width for stage in passes if simple and (width := vector_width(stage, rows)) > 1]
+        self.width = min(widths, default=1)
+        self.vectored = [
+            stage for stage in self.stages if stage in passes or rows & (stage.reads | stage.writes)
+        ]
+        if any(index.known_multiple(stage.points) % self.width for stage in self.vectored):
             self.width = 1
         self.count = frame.parameter("VEC_SIZE", self.width, most=8)
         self.registers = {
-            row: Buffer.dense(row.name, row.dtype, [self._steps(row.size) * self.count], Space.PRIVATE)
+            row: Buffer.dense(row.name, row.dtype, [self._capacity(row.size)], Space.PRIVATE)
             for row in allocated
             if row in rows
         }
 
     def _fits_registers(self, row: Buffer) -> bool:
         def is_own_element(stage: Stage, offset: Expr) -> bool:
-            return stage.positions == (offset,) and stage.points == row.size
+            return stage.positions == (offset,) and index.proves(as_expr(stage.points) <= row.size)
 
         inside = [
             is_own_element(stage, access.indices[0])
@@ -146,13 +151,10 @@ class _Team:
         is_short = isinstance(row.size, int) and row.size <= _MAX_UNROLLED * self.frame.size
         return is_short and all(inside) and len(inside) == everywhere
 
-    def _steps(self, points: Index) -> Index:
-        steps = index.ceil_divide(points, self.frame.size * self.width)
-        return (
-            self.frame.parameter("STEPS", steps, most=_MAX_UNROLLED)
-            if isinstance(steps, int) and steps <= _MAX_UNROLLED
-            else steps
-        )
+    def _capacity(self, points: Index) -> int:
+        """The elements of a row that one item holds, in whole steps."""
+        each = self.width if self.width > 1 else BATCH
+        return -(-index.typical(points) // (self.frame.size * each)) * each
 
     def _touched(self, statement: Statement) -> _Pending:
         def memory(places: frozenset[Place]) -> set[Place]:
@@ -196,81 +198,95 @@ class _Team:
         return (map_blocks(statement, lambda inner: self.loop_body(inner, statement)),)
 
     def _share(self, stage: Stage) -> Block:
-        frame, steps = self.frame, self._steps(stage.points)
+        frame, width = self.frame, self.width if stage in self.vectored else 1
         extents = frame.extents(stage.extents)
         points, position, lane = index.product(extents), Var("position", lower=0), Var("lane", lower=0)
-        accumulator = (
-            Accumulator(stage.reduction.combiner, terms_per_step=self.width) if stage.reduction else None
-        )
-        body = (*as_loops(stage.body, 0), *([accumulator.add(stage.reduced_values)] if accumulator else []))
-        body = _own_temporaries(body, frame)
+        body = _own_temporaries(item_loops(stage.body), frame)
+        is_long = index.typical(stage.points) > (BATCH - 1) * frame.size
+        batch = BATCH if width == 1 and is_long and is_light((*body, Assign((), stage.reduced_values))) else 1
+        count = self.count if width > 1 else 1
+        accumulator = stage.reduction and Accumulator(stage.reduction.combiner, terms_per_step=width * batch)
 
-        def step(number: Index) -> Block:
+        def placed(block: Block, slot: Index) -> Block:
             def in_registers(row: Buffer, indices: tuple[Expr, ...]) -> Load:
-                return Load(self.registers[row], [number * self.count + lane])
+                return Load(self.registers[row], [slot])
 
-            own = relocate(body, {row: functools.partial(in_registers, row) for row in self.registers})
-            own = substitute(own, dict(zip(stage.positions, index.unravel(position, extents), strict=True)))
+            own = relocate(block, {row: functools.partial(in_registers, row) for row in self.registers})
+            return substitute(own, dict(zip(stage.positions, index.unravel(position, extents), strict=True)))
+
+        def is_inside(turn: Index, start: Index) -> Expr:
+            # The first half is a constant in an unrolled loop, which removes the test from all but the last
+            # turn.
+            is_whole = isinstance(stage.points, int) and (turn + 1) * frame.group_size * count <= points
+            return scalar.truth(is_whole) | (start < points)
+
+        def vectors(number: Index) -> Block:
+            adding = (accumulator.add(stage.reduced_values),) if accumulator else ()
             start = Var("start", lower=0)
-            inside = scalar.truth(start < points)
-            if isinstance(stage.points, int):
-                inside = scalar.equal(points % (frame.group_size * self.count), 0) | inside
-            work = vector_step(own, position, start, self.width, self.count, lane)
-            return (
-                Assign.one(start, (number * frame.group_size + frame.item) * self.count),
-                *when(inside, work),
+            work = vector_step(
+                placed(body + adding, number * count + lane), position, start, width, count, lane
             )
+            located = Assign.one(start, (number * frame.group_size + frame.item) * count)
+            return (located, *when(is_inside(number, start), work))
 
-        unroll = isinstance(steps, Var) and steps in frame.parameters
-        loop = (
-            accumulator.around(accumulator.loop(steps, step, 1, "step", unroll))
-            if accumulator
-            else repeat(steps, step, "step", unroll)
-        )
+        def batches(number: Index) -> Block:
+            turns, names = (
+                [number * batch + k for k in range(batch)],
+                [Var("position", lower=0) for _ in range(batch)],
+            )
+            starts = [turn * frame.group_size + frame.item for turn in turns]
+            inside = [*map(is_inside, turns, starts)]
+            *own, terms = placed((*body, Assign((), stage.reduced_values)), lane)
+            copies: list[dict[Var, Index]] = [
+                {position: name, lane: turn} for name, turn in zip(names, turns, strict=True)
+            ]
+            work, values = interleave(tuple(own), copies, inside, terms.expressions)
+            located = Assign(tuple(names), tuple(index.minimum(start, points - 1) for start in starts))
+            return (located, *work, *(map(accumulator.add, values, inside) if accumulator else ()))
+
+        step, each = vectors if batch == 1 else batches, frame.size * width * batch
+        most = -(-index.interval(stage.points)[1] // each)
+        in_registers = not self.registers.keys().isdisjoint(stage.reads | stage.writes)
+        if in_registers or (isinstance(stage.points, int) and most * width * batch <= _MAX_UNROLLED):
+            loop = repeat(most and frame.parameter("STEPS", most), step, "step", unroll=True)
+            loop = loop if batch == 1 else when(stage.points > 0, loop)
+        elif accumulator:
+            loop = accumulator.loop(index.ceil_divide(stage.points, each), step, 1, "step")
+        else:
+            loop = repeat(index.ceil_divide(stage.points, each), step, "step")
+        loop = accumulator.around(loop) if accumulator else loop
         loop = (Attempt(loop),) if contains(loop, Check) else loop
         if stage.reduction is None or accumulator is None:
             return loop
         return loop + self._merge(stage.reduction.combiner, accumulator.values, stage.reduction.results)
 
-    def _merge(self, combiner: Combiner, values: tuple[Var, ...], results: tuple[Var, ...]) -> Block:
-        """Merges the items' values in two rounds, after which every item has the result."""
-        frame = self.frame
-        leaders = frame.parameter("LEADERS", 1 << (frame.size.bit_length() - 1) // 2)
-        first, second = (
-            [Buffer.dense(name, var.dtype, [size], Space.GROUP) for var in values]
-            for name, size in (("partials", frame.group_size), ("subtotals", leaders))
-        )
-        barrier = Barrier(frozenset([Space.GROUP]))
-
-        def publish(buffers: list[Buffer], variables: tuple[Var, ...]) -> Block:
-            return tuple(
-                Store.at(buffer, [frame.item], var) for buffer, var in zip(buffers, variables, strict=True)
+    def _merge(self, combiner: Combiner, own: tuple[Expr, ...], results: tuple[Var, ...]) -> Block:
+        """Merges the items' values as a tree, a few levels to a round, after which every item has the
+        result."""
+        frame, size, values = self.frame, self.frame.size, tuple(Var("partial", item.dtype) for item in own)
+        block: Block = (Assign(values, own),)
+        fan = _CHEAP_FAN if scalar.cost(combiner.merged) <= 2 * len(values) else _COSTLY_FAN
+        sizes = [size, -(-size // fan)]
+        # All items repeat the last round, so it is short. It is never the first, or a slow item could still
+        # be reading what a fast one overwrites in the next iteration of a loop.
+        while sizes[-1] > (fan if fan == _CHEAP_FAN else 2):
+            sizes.append(-(-sizes[-1] // fan))
+        for size, left in zip(sizes, [*sizes[1:], 0], strict=True):
+            buffers = [Buffer.dense("partials", var.dtype, [size], Space.GROUP) for var in values]
+            stores = (
+                Store.at(buffer, [frame.item], var) for buffer, var in zip(buffers, values, strict=True)
             )
-
-        def gather(
-            targets: tuple[Var, ...], buffers: list[Buffer], count: Index, start: Index, stride: Index
-        ) -> Block:
-            # As a tree, whose rounding errors do not pile up in a sum.
-            terms = [
-                tuple[Expr, ...](Load(buffer, [start + k * stride]) for buffer in buffers)
-                for k in range(index.typical(frame.actual(count)))
-            ]
+            offsets = [frame.item + k for k in range(0, size, left)] if left else range(size)
+            terms = [tuple[Expr, ...](Load(buffer, [offset]) for buffer in buffers) for offset in offsets]
             while len(terms) > 1:
                 terms = list(map(combiner, terms[::2], terms[1::2]))
-            return (Assign(targets, terms[0]),)
-
-        lead = when(
-            frame.item < leaders,
-            gather(values, first, frame.group_size // leaders, frame.item, leaders) + publish(second, values),
-        )
-        return (
-            *map(Allocate, first + second),
-            *publish(first, values),
-            barrier,
-            *lead,
-            barrier,
-            *gather(results, second, leaders, 0, 1),
-        )
+            block += (
+                *map(Allocate, buffers),
+                *when(size == frame.size or frame.item < size, stores),
+                Barrier(frozenset([Space.GROUP])),
+                *when(not left or frame.item < left, [Assign(values if left else results, terms[0])]),
+            )
+        return block
 
 
 def _own_temporaries(body: Block, frame: Frame) -> Block:

@@ -1,0 +1,181 @@
+"""Small programs that between them reach every GPU schedule, on a device with few compute units."""
+
+import dataclasses
+from collections.abc import Callable
+from unittest import mock
+
+import numpy as np
+
+import jitcore
+from jitcore.schedule.gpu.products import tiling
+
+from .. import kernels
+from ..support import check, noise
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """`marks` are words that its kernels' sources have to contain, which shows that it took the intended
+    path."""
+
+    function: Callable
+    arguments: Callable
+    marks: str
+    exact: bool = True
+    features: tuple = ()
+    units: int = 2
+
+    def settings(self):
+        """Makes the tensor cores worth using at any size."""
+        cycles = tiling._cycles
+
+        def biased(product, option, target):
+            return cycles(product, option, target) * (1000 if option.method is tiling.Method.SCALAR else 1)
+
+        return mock.patch.multiple(tiling, _TENSOR_TERMS=0, _cycles=biased)
+
+    def check(self, backend):
+        """Returns the marks that are missing."""
+        original = backend.target
+        features = {name: name in self.features for name in (*ORDERED, *TENSOR)}
+        room = min(original.local_bytes, 48 << 10)
+        backend.target = dataclasses.replace(original, compute_units=self.units, local_bytes=room, **features)
+        try:
+            listings = (
+                jitcore.jit(self.function, backend="opencl", strict=True).explain(*self.arguments()).listings
+            )
+            source = "".join(listing.source + " ".join(listing.options) for listing in listings)
+            missing = [mark for mark in self.marks.split() if mark not in source]
+            check(self.function, *self.arguments(), backend="opencl", exact=self.exact)
+            return missing
+        finally:
+            backend.target = original
+
+
+def whole(*shape, dtype="f4", seed=0, low=-3, high=4):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
+
+
+def slots(count, size, dtype="i4"):
+    return whole(count, dtype=dtype, seed=5, low=-size, high=size)
+
+
+def factors(rows, depth, columns, dtype="f4", orders="CC"):
+    return lambda: (
+        whole(rows, depth, dtype=dtype).copy(orders[0]),
+        whole(depth, columns, dtype=dtype, seed=1).copy(orders[1]),
+    )
+
+
+def product(a, b):
+    return a @ b
+
+
+def distances(a, b):
+    return np.abs(a[:, None] - b[None]).sum(axis=-1)
+
+
+def nearest(points, centres):
+    return ((points[:, None] - centres[None]) ** 2).sum(axis=-1).argmin(axis=1)
+
+
+def at(ufunc):
+    def update(table, indices, values):
+        ufunc.at(table, indices, values)
+
+    return update
+
+
+def put(table, indices, values):
+    table[indices] = values
+
+
+def special_sums():
+    values = noise(300, dtype="f4") * np.float32(1e-42)
+    indices = np.arange(300) % 150
+    values[:6], values[150:156] = (
+        [np.inf, np.inf, -np.inf, np.nan, -0.0, 3e38],
+        [1, -np.inf, 2, 1, -0.0, -1e38],
+    )
+    return np.full(160, -0.0, "f4"), indices, values
+
+
+def positive_prefix(x):
+    total, out = x.dtype.type(0.5), np.empty_like(x)
+    for i in range(len(x)):
+        total += x[i]
+        out[i] = total
+    return out, total
+
+
+def centred(x):
+    shifted = x - x.max(axis=1, keepdims=True)
+    return shifted * shifted.sum(axis=1, keepdims=True)
+
+
+def not_finite_factors():
+    a, b = factors(64, 32, 128)()
+    a[3, 5], a[7, 0], b[2, 9] = np.inf, 2.0**120, np.nan
+    a[7, 1:] = 0
+    return a, b
+
+
+ORDERED, TENSOR = ("orders_groups",), ("tensor_cores",)
+CASES = {
+    "vectors": Case(lambda x, y: x * y + 1, lambda: (whole(9003), whole(9003)), "VEC_SIZE=4"),
+    "batches": Case(lambda x: x[1:, 1:] - x[:-1, :-1], lambda: (whole(100, 131),), "loaded_"),
+    "records": Case(lambda x: x[:, ::-1] * x.sum(1, keepdims=True), lambda: (whole(2001, 3),), "x_lanes"),
+    "complex": Case(lambda x: x * x, lambda: (whole(4001, dtype="c8") * 1j,), "x_lanes"),
+    "gather": Case(lambda x, i: x[i], lambda: (whole(50), slots(7001, 50)), "loaded_"),
+    "shared_loads": Case(nearest, lambda: (whole(3101, 3), whole(9, 3, seed=1)), "pointwise"),
+    "transpose": Case(lambda x, y: x.T + y, lambda: (whole(250, 270), whole(270, 250)), "transpose"),
+    "rows": Case(kernels.softmax, lambda: (noise(9, 600, dtype="f4"),), "rows", exact=False),
+    "odd_rows": Case(centred, lambda: (whole(9, 1003),), "rows loaded_"),
+    "argmax": Case(lambda x: x.argmax(axis=1), lambda: (whole(9, 2101),), "rows"),
+    "long_sum": Case(lambda x: x.sum(), lambda: (whole(70_001),), "rows serial"),
+    "columns": Case(lambda x: x.sum(axis=0), lambda: (whole(1500, 33),), "partials"),
+    "sparse": Case(kernels.csr_product, lambda: kernels.sparse_arguments(200, "f8"), "status", exact=False),
+    "serial": Case(kernels.cholesky, lambda: kernels.positive_definite(12, "f8"), "serial", exact=False),
+    "product": Case(product, factors(64, 48, 72), "contraction"),
+    "odd_product": Case(product, factors(37, 45, 51, orders="FF"), "contraction"),
+    "deep_product": Case(product, factors(5, 2100, 9, "f8"), "contraction"),
+    "byte_product": Case(
+        lambda a, b: a.astype("i4") @ b.astype("i4"), factors(40, 32, 24, "i1"), "contraction"
+    ),
+    "distances": Case(distances, lambda: (whole(41, 19), whole(53, 19, seed=1)), "contraction"),
+    "short_scan": Case(np.cumsum, lambda: (whole(700),), "serial"),
+    "scan": Case(positive_prefix, lambda: (whole(10_001, dtype="f8"),), "scan carries"),
+    "row_scans": Case(lambda x: np.maximum.accumulate(x, axis=1), lambda: (whole(9, 301, high=99),), "scan"),
+    "column_scans": Case(lambda x: np.cumsum(x, axis=0), lambda: (whole(500, 40),), "carries"),
+    "compaction": Case(lambda x: x[x > 0], lambda: (whole(20_003),), "scan"),
+    "histogram": Case(lambda x: np.histogram(x, 7, (-2, 2))[0], lambda: (noise(9001),), "tally"),
+    "integer_sums": Case(
+        at(np.add), lambda: (whole(90, dtype="i8"), slots(500, 90), whole(500, dtype="i8")), "atom_add"
+    ),
+    "byte_minima": Case(
+        at(np.minimum), lambda: (whole(90, dtype="u1"), slots(99, 90), whole(99, dtype="u1")), "atomic_min"
+    ),
+    "float_maxima": Case(at(np.maximum), lambda: (noise(90), slots(99, 90), noise(99, seed=1)), "atom_max"),
+    "float_sums": Case(
+        at(np.add), lambda: (whole(90, dtype="f8"), slots(5000, 90), whole(5000, dtype="f8")), "tally limbs"
+    ),
+    "special_sums": Case(at(np.add), special_sums, "limbs"),
+    "overwrites": Case(put, lambda: (whole(90), slots(500, 90), noise(500, dtype="f4")), "owners"),
+    "few_overwrites": Case(
+        put, lambda: (whole(900, dtype="c8"), slots(99, 20), noise(99).astype("c8")), "owners atomic_and"
+    ),
+}
+# These rest on more than OpenCL promises.
+NVIDIA_CASES = {
+    "chained_scan": Case(positive_prefix, lambda: (whole(10_001, dtype="f8"),), "mailbox", features=ORDERED),
+    "chained_rows": Case(
+        lambda x: np.cumsum(x, axis=1), lambda: (whole(2, 17_001),), "mailbox", features=ORDERED
+    ),
+    "long_rows": Case(centred, lambda: (whole(6, 8300, dtype="f8"),), "mailbox", features=ORDERED, units=6),
+    "split": Case(product, factors(64, 32, 128), "MULTIPLY_BF16", features=TENSOR),
+    "odd_split": Case(product, factors(61, 37, 67, orders="FF"), "MULTIPLY_BF16", features=TENSOR),
+    "not_finite": Case(product, not_finite_factors, "MULTIPLY_BF16", features=TENSOR),
+    "half": Case(product, factors(64, 64, 128, "f2", "FC"), "MULTIPLY_F16", features=TENSOR),
+    "double": Case(product, factors(61, 36, 67, "f8"), "MULTIPLY_F64", features=TENSOR),
+}
