@@ -21,6 +21,7 @@ class KernelGenerator:
         self.count = 0
         families = [self.time_loop] * 4 + [self.pipeline, self.passes, self.recurrence, self.product] * 2
         families += [self.table, self.triangle, self.escape, self.selection, self.pairs]
+        families += [self.tally, self.statistics, self.ordering, self.network]
         self.lines = self.pick(*families)()
 
     def source(self):
@@ -39,6 +40,14 @@ class KernelGenerator:
             values = numbers.integers(0, 7, [eval(extent, sizes) for extent in shape], "u1")
             layout = layouts.choice("FSR" + usual * 20)
             arrays.append(laid_out(values.astype(self.dtypes[name]), layout))
+        one, other = (layouts.randrange(len(arrays)) for _ in range(2))
+        twist, kinds = layouts.random(), [*zip(self.arrays.values(), self.dtypes.values(), strict=True)]
+        if twist < 0.25 and kinds[one] == kinds[other]:
+            arrays[one] = layouts.choice([arrays[other], arrays[other][::-1]])
+        elif twist > 0.8 and arrays[one].size:
+            # One of these may be out of range as an index, and the other decides every comparison.
+            stranger = np.nan if arrays[one].dtype.kind == "f" and twist > 0.87 else 55
+            arrays[one].flat[numbers.integers(arrays[one].size, size=2)] = stranger
         return *arrays, *(np.zeros(sizes[name], "u1") for name in "nmd"), chance.choice([0, 1, 3, 4, 7, 12])
 
     def pick(self, *choices):
@@ -209,18 +218,6 @@ class KernelGenerator:
                 lambda: f"{self.given(*shape[:-1], f'{shape[-1]} + 2')}[..., 1:-1]",
             )()
 
-        def correlation():
-            size, step, depth = self.pick(1, 2, 3, 5), self.pick(1, 1, 2), self.pick("d", "16")
-            image = f"np.pad({self.given('n // 3 + 5', 'm // 3 + 5', 'd')}, {[*self.margins(2), (0, 0)]})"
-            windows = f"np.lib.stride_tricks.sliding_window_view({image}, ({size}, {size}), (0, 1))"
-            windows += f"[::{step}, ::{step}]"
-            return self.pick(
-                lambda: (
-                    f"np.einsum('yxcij,ijcf->yxf', {windows}, {self.given(str(size), str(size), 'd', depth)})"
-                ),
-                lambda: f"np.einsum('yxcij,ijc->yxc', {windows}, {self.given(str(size), str(size), 'd')})",
-            )()
-
         def gram():
             name = self.given(n, inner)
             return self.pick(f"{name} @ {name}.T", f"{name}.T @ {name}", f"({name} - 1).T @ {name}")
@@ -233,7 +230,6 @@ class KernelGenerator:
             lambda: f"small({matrix(n, inner)} @ {matrix(inner, m)}) @ {matrix(m, self.pick('d', 'n'))}",
             lambda: f"np.einsum('ipq,qjp->ij', {matrix('n', 'd', '5')}, {matrix('5', 'm', 'd')})",
             lambda: f"np.convolve({self.given('n * m')}, {self.given('d')}, '{self.pick('valid', 'same')}')",
-            correlation,
             gram,
         )()
         uses = [
@@ -247,6 +243,86 @@ class KernelGenerator:
         ]
         uses += ["p - p.max(axis=-1, keepdims=True)", "(p > 30).sum(axis=-1)", "p * p[::-1]"]
         return [f"p = {value}", *map(self.result, self.some(uses, 1, 1, 2))]
+
+    def network(self):
+        """Layers that feed each other."""
+        self.wide()
+        depth, lines = self.pick("d", "8", "16", "27"), []
+        x = self.given("n // 4 + 3", "m // 4 + 3", depth)
+        for _ in range(self.pick(1, 2, 3)):
+            size, step, wider = self.pick("2", "3", "3", "5"), self.pick(1, 1, 2), self.pick("d", "16", "35")
+            padded = f"np.pad({x}, {[(int(size) // 2, self.pick(1, 2) + (size == '5'))] * 2 + [(0, 0)]})"
+            windows = f"np.lib.stride_tricks.sliding_window_view({padded}, ({size}, {size}), (0, 1))"
+            windows += f"[::{step}, ::{step}]"
+            match self.pick("dense", "dense", "depthwise", "depthwise", "convolution", "pool", "attention"):
+                case "dense":
+                    value, depth = f"{x} @ {self.given(depth, wider)}", wider
+                case "depthwise":
+                    value = f"np.einsum('yxcij,ijc->yxc', {windows}, {self.given(size, size, depth)})"
+                case "convolution":
+                    weights, depth = self.given(size, size, depth, wider), wider
+                    value = f"np.einsum('yxcij,ijcf->yxf', {windows}, {weights})"
+                case "pool":
+                    value = f"{windows}.max(axis=(3, 4))"
+                case _:
+                    lines.append(f"s = {x} @ {self.given('m', depth)}.T")
+                    value = f"small(s - s.max(axis=-1, keepdims=True)) @ {self.given('m', depth)}"
+            value += self.pick("", f" + {self.given(depth)}")
+            x = self.fresh("x")
+            lines.append(f"{x} = " + self.pick("small({})", "np.clip({} - 40, 0, 7)").format(value))
+            self.results += [x] * (self.random.random() < 0.15)
+        return [*lines, self.result(self.pick(x, x, f"{x}.sum(axis=(0, 1))", f"{x}.argmax(axis=-1)"))]
+
+    def statistics(self):
+        """A variance times the square of the count is a whole number."""
+        self.dtype = "f8"
+        x = self.given(*self.pick(("8 * n", "m"), ("n * m", "d"), ("n * m",), ("4 * n", "m // 4 + 1", "d")))
+        axis = self.pick(0, 0, 0, None, -1)
+        count = f"({x}.size if {axis} is None else {x}.shape[{axis or 0}])"
+        uses = [
+            f"np.rint({x}.var({axis}) * {count}**2)",
+            f"np.rint(({x} + 1000).std({axis}) ** 2 * {count}**2)",
+        ]
+        uses += [
+            f"np.rint((({x} - {x}.mean({axis}, keepdims=True)) * {count}).max({axis}))",
+            f"{x}.min({axis})",
+        ]
+        uses += [f"np.rint((({x} - 2) ** 2).sum({axis}) + {x}.sum({axis}))", f"{x}.argmax({axis})"]
+        return [*map(self.result, self.some(uses, 1, 1, 2, 3))]
+
+    def tally(self):
+        """Scans and scattered sums, as NumPy spells them."""
+        self.wide()
+        x, y, keys = (
+            self.given("n * m"),
+            self.given("n * m"),
+            self.given("n * m", dtype=self.pick("i8", "u1")),
+        )
+        bins, grid = self.given(self.pick("7", "60")), self.given("7", "9")
+        uses = [f"np.cumsum({self.pick(x, f'{x} * {y}', f'{x} > 3', f'{x}[::-1]', f'{x}[1::3]')})"] * 3
+        uses += [f"np.{self.pick('maximum', 'minimum')}.accumulate({x} - np.arange(n * m) % 99)"]
+        uses += [f"np.cumsum({x})[::2] - {y}[::2]", f"np.bitwise_xor.accumulate({keys})"]
+        uses += [f"np.bincount({keys}, {self.pick('None', x)})", f"np.histogram({x}, 8, (0, 8))[0]"]
+        uses += [f"np.repeat({x}, {keys})", f"np.add.reduceat({x}, np.cumsum({keys}[:m], dtype='i8'))"]
+        writes = [f"np.{self.pick('add', 'add', 'maximum')}.at({bins}, {keys}, {self.pick(x, 1)})"] * 2
+        writes += [f"np.add.at({grid}, ({keys}, {keys}[::-1]), {y})", f"{x}[:] = small(np.cumsum({x}))"]
+        writes += [
+            ["for i in range(n * m):", f"    {bins}[{keys}[i]] += {x}[i]", f"    {grid}[{keys}[i], 2] += 1"]
+        ]
+        return [*map(self.result, self.some(uses, 0, 1, 1, 2)), *self.some(writes, 0, 1, 1)]
+
+    def ordering(self):
+        shape = self.pick(("n * m",), ("n * m * d",), ("n", "m"), ("n * m", "d"))
+        x, y, axis = self.given(*shape), self.given(*shape), self.pick(0, -1, -1)
+        spread = self.pick(x, f"{x} * 7 + {y}", f"{x} - np.arange({shape[-1]}).astype({x}.dtype) * 3")
+        uses = [f"np.sort(v, {axis})", f"np.argsort(v, {axis}, kind='stable')", f"np.median(v, {axis})"] * 2
+        uses += [f"np.take(np.partition(v, 1, {axis}), 1, {axis})", "np.unique(v, return_counts=True)"]
+        uses += [
+            f"np.searchsorted(np.sort(v, None), {y})",
+            f"np.isin(v, {y}[:2])",
+            f"np.sort(v, {axis})[-2:]",
+        ]
+        return [f"v = {spread}", *map(self.result, self.some(uses, 1, 1, 2))]
 
     def pairs(self):
         self.wide()
@@ -299,6 +375,10 @@ class KernelGenerator:
             ["best = max(best, float(term))", f"{out}[{here}] = best"],
             ["if term > 3:", f"    {self.pick('total += term', 'total -= 1', 'count += 1')}"],
             [f"if term {self.pick('>', '>=')} best:", f"    best, place = float(term), {at[-1]}"],
+            [
+                f"if term == {self.pick(0, 6)}:",
+                f"    {self.pick('count = 1', f'place = {outer}', 'best = float(term)')}",
+            ],
             ["if term > 4:", f"    {row}[count % 7] = term", "    count += 1"],
             [f"if term > 30 and {at[-1]} > 5:", f"    {self.pick('break', 'continue')}"],
             f"{bins}[{key} * 7 + int({y}[{here}])] = max({bins}[{key} * 7 + int({y}[{here}])], {outer})",

@@ -2,7 +2,7 @@
 
 Every result, temporary, constant and stack buffer gets a mapping of its own between two pages that cannot be
 touched. A buffer can only lie flush against one of them, so there is a backend for each side, such as
-"llvm-start" and "llvm-end". `fenced` does the same for an argument. Tasks run one after the other.
+"llvm-start" and "llvm-end". `fenced` does the same for arguments. Tasks run one after the other.
 """
 
 import ctypes
@@ -39,12 +39,16 @@ def fenced_bytes(size, side):
     return np.ndarray(size, np.uint8, whole, page if side == "start" else page + inner - size)
 
 
-def fenced(array, side):
-    """A copy of `array` with the same strides."""
-    memory = memory_of(array)
-    copy = fenced_bytes(memory.nbytes, side).view(array.dtype)
-    copy[:] = memory
-    return strided(copy, array.dtype, array.shape, [step // array.itemsize for step in array.strides])
+def fenced(arrays, side):
+    """Copies with the same strides. Arrays that span the same memory still do."""
+    blocks, copies = {}, []
+    for array in arrays:
+        memory, strides = memory_of(array), [step // array.itemsize for step in array.strides]
+        place = memory.ctypes.data, memory.nbytes
+        block = blocks.setdefault(place, fenced_bytes(memory.nbytes, side)).view(array.dtype)
+        block[:] = memory
+        copies.append(strided(block, array.dtype, array.shape, strides))
+    return copies
 
 
 class _Handler(ctypes.Structure):

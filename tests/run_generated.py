@@ -55,25 +55,30 @@ class Case:
         return f"# {', '.join(arrays)}, {self.generator.arguments()[-1]}\n# {settings}\n{self.source}"
 
     def compare(self, source=None):
-        """The number of calls compared. NumPy may refuse sizes that are too small for the program."""
-        program, backend, calls = function_from(source or self.source), self.backend, 0
+        specialized = mock.patch.object(inputs, "_SPECIALIZED_VALUES", 0 if self.is_symbolic else 1)
+        with specialized, warnings.catch_warnings(action="ignore"):
+            self._compare(source)
+
+    def _compare(self, source):
+        program, backend = function_from(source or self.source), self.backend
         if self.side or self.machine:
             backend = guarded_backend(backend, self.side, **self.machine)
-        jitted = jitcore.jit(program, backend=backend, env={"cpu_threads": self.threads}, strict=True)
+        jitted, plain = (
+            jitcore.jit(program, backend=name, env={"cpu_threads": self.threads}, strict=True)
+            for name in (backend, self.backend)
+        )
         for call in range(4 if self.is_symbolic else 1):
             ours, theirs = self.generator.arguments(call), self.generator.arguments(call)
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    expected = program(*theirs)
+                expected = program(*theirs)
             except (ValueError, IndexError):
+                # Guarded buffers are freed by Python code, which loses an error that is on its way out.
+                np.testing.assert_raises((ValueError, IndexError), plain, *ours)
                 continue
             if self.side:
-                ours = (*(fenced(x, self.side) for x in ours[:-1]), ours[-1])
-            with mock.patch.object(inputs, "_SPECIALIZED_VALUES", 0 if self.is_symbolic else 1):
-                assert_same(jitted(*ours), expected, exact=True)
+                ours = (*fenced(ours[:-1], self.side), ours[-1])
+            assert_same(jitted(*ours), expected, exact=True)
             assert_same(ours, theirs, exact=True)
-            calls += 1
-        return calls
 
     def outcome(self, source):
         """The type of the error or the exit status, from a forked process."""
@@ -94,7 +99,7 @@ class Case:
 
 
 def work(seeds, backend, deadline):
-    """Prints how many calls of each seed agree, and stops at the first that does not."""
+    """Prints each seed that agrees, and stops at the first that does not."""
     faulthandler.enable()
     for seed in seeds:
         if time.time() > deadline:
@@ -102,9 +107,10 @@ def work(seeds, backend, deadline):
         faulthandler.dump_traceback_later(SECONDS, exit=True)
         print(f"seed {seed}", file=sys.stderr)
         try:
-            print(Case(seed, backend).compare(), flush=True)
+            Case(seed, backend).compare()
         except Exception:
             sys.exit(traceback.format_exc(-3))
+        print(seed, flush=True)
 
 
 def run(seeds, backend, deadline=np.inf):
@@ -116,13 +122,13 @@ def run(seeds, backend, deadline=np.inf):
         child = subprocess.run(
             command, env={**os.environ, **VARIABLES}, cwd=root, capture_output=True, text=True
         )
-        calls = [*map(int, child.stdout.split())]
-        agreed += sum(map(bool, calls))
+        passed = len(child.stdout.split())
+        agreed += passed
         if child.returncode:
-            seed = seeds[min(len(calls), len(seeds) - 1)]
+            seed = seeds[min(passed, len(seeds) - 1)]
             said = child.stderr.rpartition(f"seed {seed}\n")[2]
             found[seed] = f"exit status {child.returncode}\n{said[:2000]}"
-        seeds = seeds[len(calls) + 1 :]
+        seeds = seeds[passed + 1 :]
     return agreed, found
 
 

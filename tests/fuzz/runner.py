@@ -45,8 +45,8 @@ def inputs_for(model, seed, random, side, is_wild):
             array = np.resize(known, item.shape).astype(item.dtype)
         if is_wild and array.dtype.kind in "iuf" and random.random() < 0.6:
             array = changed_elements(array, random)
-        arrays.append(fenced(array, side))
-    return arrays
+        arrays.append(array)
+    return fenced(arrays, side)
 
 
 def case(pool, number):
