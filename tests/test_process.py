@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -106,21 +107,33 @@ def interrupt_once_changed(x):
     return handler
 
 
+def wait(flag, other):
+    turns = 0
+    while flag[other[turns % 2]] < 3:
+        turns += 1
+        flag[2] = 1
+    return flag[0] + 10
+
+
 @pytest.mark.parametrize("backend", ["llvm", "numba"])
 def test_a_handler_that_returns_lets_the_loop_go_on(backend):
-    def wait(flag, other):
-        turns = 0
-        while flag[other[turns % 2]] < 3:
-            turns += 1
-            flag[2] = 1
-        return flag[0] + 10
-
     def handler(number, frame):
         flag[:2] += flag[2]
 
     flag = np.zeros(3, np.int64)
     with ticking(handler):
         assert jitcore.jit(wait, backend=backend, strict=True)(flag, np.arange(2)) >= 13
+
+
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+def test_python_runs_while_another_thread_is_in_compiled_code(backend):
+    flag = np.zeros(3, np.int64)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(jitcore.jit(wait, backend=backend, strict=True), flag, np.arange(2))
+        while not flag[2] and not call.done():
+            time.sleep(0.001)
+        flag[:2] = 3
+        assert call.result() == 13
 
 
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
