@@ -231,14 +231,50 @@ def test_products_beyond_litert(data, weights, output, total, quick_backend):
     assert sums_of(model) == [total]
 
 
-@pytest.mark.parametrize(("declared", "scale"), [("i1", [0.01, 0.02, 0.03, 0.04]), ("u1", 0.02)])
-def test_dynamic_range_weights_are_signed_and_widened_at_load(declared, scale, quick_backend):
-    x, w = Stored(floats(5, 16)), held("i1", (4, 16), scale)
-    stored = dataclasses.replace(w, data=w.data.view(declared))
-    model = jitcore.load(model_of("FULLY_CONNECTED", [x, stored], result("f4")), quick_backend)
-    assert_same(model(x.data), x.data @ w.reals.astype("f4").T)
-    (call,) = (node for node in model.graph.nodes if isinstance(node, graph.Call))
-    assert isinstance(call.inputs[1].producer, graph.Constant)
+def dynamic_range_cases():
+    def weights(shape, axis=None):
+        scale = 0.02 if axis is None else np.linspace(0.01, 0.03, shape[axis])
+        return held("i1", shape, scale, 0, axis or 0, bound=127)
+
+    def bias(count):
+        return Stored(floats(count), role="constant")
+
+    rows, images = floats(3, 5, 16) * np.float32([[[1]], [[0]], [[40]]]) + 0.25, floats(2, 9, 10, 6) + 0.25
+    rows[1, 2], images[1] = 0, images[1] * 9
+    for is_asymmetric in (False, True):
+        options = {"asymmetric_quantize_inputs": is_asymmetric}
+        yield "FULLY_CONNECTED", [Stored(rows), weights((7, 8)), bias(7)], options | RELU
+        yield "FULLY_CONNECTED", [Stored(rows), weights((7, 16), 0)], options | {"keep_num_dims": True}
+        yield "BATCH_MATMUL", [Stored(rows), weights((3, 16, 9))], options
+    yield "BATCH_MATMUL", [Stored(rows), weights((3, 9, 5))], {"adjoint_lhs": True, "adjoint_rhs": True}
+    for axis in (None, 0):
+        yield "CONV_2D", [Stored(images), weights((7, 3, 3, 6), axis), bias(7)], WINDOW | RELU6
+    filters = [weights((1, 3, 3, 12), 3), bias(12)]
+    yield "DEPTHWISE_CONV_2D", [Stored(images), *filters], WINDOW | {"depth_multiplier": 2}
+
+
+@pytest.mark.parametrize(("name", "inputs", "options"), [*dynamic_range_cases()])
+def test_dynamic_range_products_match_litert(name, inputs, options, quick_backend, tmp_path):
+    model, path = (
+        jitcore.load(model_of(name, inputs, result("f4"), options), quick_backend),
+        tmp_path / "m.tflite",
+    )
+    jitcore.save(model, path)
+    got, expected = model(*arguments(inputs)), run_litert(path, *arguments(inputs))
+    # Float arithmetic on the same weights is a thousand times further off.
+    np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6 * np.abs(expected).max())
+    assert sums_of(model)[-1] == "int32"
+
+
+def test_dynamic_range_weights_may_be_declared_unsigned():
+    x, w = Stored(floats(5, 16)), held("i1", (4, 16), 0.02)
+    x.data[1, 3] = np.nan
+    signed, unsigned = (
+        jitcore.load(model_of("FULLY_CONNECTED", [x, item], result("f4")))(x.data)
+        for item in (w, dataclasses.replace(w, data=w.data.view("u1")))
+    )
+    assert_same(unsigned, signed, exact=True)
+    np.testing.assert_allclose(signed, x.data @ w.reals.T, atol=0.02 * np.nanmax(np.abs(signed)))
 
 
 @pytest.mark.parametrize(

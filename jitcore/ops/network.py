@@ -1,6 +1,6 @@
 """Circle's layers: convolutions, pools and dense products. Images are NHWC.
 
-`quantized_bias_type` and `asymmetric_quantize_inputs` change nothing: quantized operands arrive widened.
+`quantized_bias_type` and `asymmetric_quantize_inputs` change nothing here: quantized operands arrive widened.
 """
 
 from __future__ import annotations

@@ -74,6 +74,24 @@ class Grid:
         return levels.astype(np.promote_types(self.dtype, np.int32)).astype(self.dtype)
 
 
+def spanned(reals: Any, axes: tuple[int, ...], is_asymmetric: bool) -> tuple[Any, Any]:
+    """`reals` as offsets from the zero point of an 8-bit grid that just spans them along `axes`, and its
+    scale. The scale carries any NaN."""
+    if is_asymmetric:
+        low, high = reals.min(axes, keepdims=True, initial=0), reals.max(axes, keepdims=True, initial=0)
+        steps, span = 255, high - low
+    else:
+        steps, span = 127, np.abs(reals).max(axes, keepdims=True, initial=0)
+    # A span that is too small to invert is as good as none.
+    inverse = np.where(span > 1e-36, steps / span, 0)
+    offsets = nearest(reals * inverse)
+    if is_asymmetric:
+        offsets = np.minimum(offsets, nearest(low * inverse) + steps)
+    # The limits tell the schedules that the offsets fit in 16 bits.
+    whole = primitives.elementwise(lambda x: _clamped(scalar.cast(x, INT32), -steps, steps), offsets)
+    return whole, span / steps
+
+
 class Rounding(enum.Enum):
     """The ways in which LiteRT's reference kernels multiply an integer by a real number."""
 

@@ -16,9 +16,21 @@ import numpy as np
 
 from jitcore.errors import ModelError
 from jitcore.ir.dtypes import FLOAT32
+from jitcore.ops.network import finished
 from jitcore.ops.options import Activation, activated
-from jitcore.ops.quantization import Factor, Grid, Rounding, compact, folded, nearest, requantized, rescaled
+from jitcore.ops.quantization import (
+    Factor,
+    Grid,
+    Rounding,
+    compact,
+    folded,
+    nearest,
+    requantized,
+    rescaled,
+    spanned,
+)
 from jitcore.ops.recurrent import svdf_filter, svdf_remember
+from jitcore.ops.shapes import reshape
 from jitcore.serialize.subgraph import Operation, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -36,6 +48,8 @@ _HYBRID = (
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
     "BIDIRECTIONAL_SEQUENCE_LSTM",
 )
+# Those that multiply in integers, and the axis of their weights that becomes the result's last.
+_DYNAMIC_RANGE = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": -1, "FULLY_CONNECTED": 0, "BATCH_MATMUL": -1}
 # These only move, compare or choose among their elements.
 _SELECTING = """
     ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EQUAL
@@ -54,7 +68,7 @@ def call(operation: Operation, operands: Operands, plain: Callable[[Operands], R
         return plain(operands)
     step = _Step(operation, operands, plain)
     rule = _RULES.get(name or "")
-    return (rule and rule(step)) or _in_floats(step)
+    return (rule and rule(step)) or _dynamic_range(step) or _in_floats(step)
 
 
 def _is_quantized(tensor: Tensor) -> bool:
@@ -124,12 +138,15 @@ class _Step:
         return (requantized(total, unit, grid, self.limits(grid), rounding, reach),)
 
 
-def _in_floats(step: _Step) -> Results:
+def _is_signed_in_disguise(step: _Step, grid: Grid) -> bool:
+    """Early converters declared signed dynamic-range weights as uint8."""
     is_hybrid = step.name in _HYBRID and step.sources[0] is None
+    return is_hybrid and grid.dtype == np.uint8 and _is_uniform(grid) and not grid.zero_point
 
+
+def _in_floats(step: _Step) -> Results:
     def real(grid: Grid, operand: Array) -> Array:
-        # Early converters declared signed dynamic-range weights as uint8.
-        if is_hybrid and grid.dtype == np.uint8 and _is_uniform(grid) and not grid.zero_point:
+        if _is_signed_in_disguise(step, grid):
             return folded(lambda levels: grid.reals(levels.astype(np.int8)), operand)
         return folded(grid.reals, operand)
 
@@ -220,10 +237,9 @@ def _contraction(
         return None
     bias = step.operands[position] if len(step.operands) > position else None
     tensor = step.operation.inputs[weights]
-    assert tensor is not None and tensor.quantization is not None
+    assert tensor is not None
     channels -= bool(step.operation.options.get("adjoint_rhs"))
-    is_per_channel = tensor.quantization.axis - channels in (0, len(tensor.shape))
-    if (np.ndim(filters.scale) and not is_per_channel) or (bias is not None and bias.dtype.kind != "i"):
+    if not _scales_leave_the_sum(tensor, channels) or (bias is not None and bias.dtype.kind != "i"):
         return None
     is_wide = max(grids[0].dtype.itemsize, filters.dtype.itemsize) > 1
     reach = _reach_of_sums(grids[0], filters, tensor.data, channels, bias)
@@ -237,6 +253,48 @@ def _contraction(
     if needs_room or (is_wide and rounding is Rounding.TWICE):
         rounding = Rounding.COARSE
     return step.finished(step.linear(operands), unit, grids[1], rounding, reach)
+
+
+def _scales_leave_the_sum(weights: Tensor, channels: int) -> bool:
+    assert weights.quantization is not None
+    is_per_channel = weights.quantization.axis - channels in (0, len(weights.shape))
+    return is_per_channel or not np.ndim(compact(weights.quantization.scale))
+
+
+def _dynamic_range(step: _Step) -> Results | None:
+    """Real data meets int8 weights. Each row or image gets a grid of its own, and the sums are integers."""
+    if step.name not in _DYNAMIC_RANGE or len(step.operands) < 2 or len(step.operation.outputs) != 1:
+        return None
+    (x, weights, bias), tensor = (*step.operands, None)[:3], step.operation.inputs[1]
+    filters, options = step.sources[1], step.operation.options
+    if x is None or weights is None or tensor is None or filters is None or np.any(filters.zero_point):
+        return None
+    channels = _DYNAMIC_RANGE[step.name] - bool(options.get("adjoint_rhs"))
+    if (
+        any(item is not None and item.element_type is not FLOAT32 for item in (x, bias))
+        or step.targets[0]
+        or not (filters.dtype == np.int8 or _is_signed_in_disguise(step, filters))
+        or not _scales_leave_the_sum(tensor, channels)
+        or min(x.ndim, weights.ndim) < 2
+        or tensor.data is None
+    ):
+        return None
+    levels = folded(lambda levels: levels.astype(np.int8).astype(np.int32), weights)
+    widest = Grid(np.dtype(np.uint8), 1, np.int32(0))
+    if _reach_of_sums(widest, filters, tensor.data.view(np.int8), channels, None) >= 2**31:
+        return None
+    if step.name == "FULLY_CONNECTED" and not options["keep_num_dims"]:
+        x = reshape(x, (-1, weights.extents[1]))
+    if "asymmetric_quantize_inputs" in options:
+        axes, is_asymmetric = [-1 - bool(options.get("adjoint_lhs"))], options["asymmetric_quantize_inputs"]
+    else:
+        assert tensor.quantization is not None
+        axes = [*range(1, x.ndim)]
+        is_asymmetric = step.name == "DEPTHWISE_CONV_2D" or tensor.quantization.scale.size > 1
+    offsets, unit = spanned(x, tuple(axes), is_asymmetric)
+    unit = unit.swapaxes(-1, -2) if options.get("adjoint_lhs") else unit
+    total = step.linear([offsets, levels]).astype(np.float32) * (unit * compact(np.ravel(filters.scale)))
+    return (finished(total, bias, step.activation),)
 
 
 def _reach_of_sums(data: Grid, filters: Grid, weights: Any, channels: int, bias: Array | None) -> float:
