@@ -13,7 +13,7 @@ from jitcore.ops.quantization import Rounding, rescaled
 from jitcore.pipeline import lower
 from jitcore.target import CpuTarget
 from tests.support import assert_same, check
-from tests.test_quantized import WINDOW, arguments, fed, held, layer, model_of, result
+from tests.test_quantized import WINDOW, Stored, arguments, fed, held, layer, model_of, result
 from tests.test_schedules import whole
 
 
@@ -142,8 +142,61 @@ def test_symmetric_products(size, quick_backend):
     check(grams, whole(size, 150), whole(size, size, dtype="f8"), backend=quick_backend, exact=True)
 
 
+def by_slices(images, weights, start=0):
+    size = len(weights)
+    height, width = images.shape[1] - size + 1, images.shape[2] - size + 1
+    result = np.full((len(images), height, width, weights.shape[3]), start, images.dtype)
+    for i in range(size):
+        for j in range(size):
+            result += images[:, i : i + height, j : j + width] @ weights[i, j]
+    return result
+
+
+@pytest.mark.parametrize(("size", "channels", "dtype"), [(3, 5, "f4"), (2, 530, "f8"), (5, 131, "i4")])
+def test_a_loop_of_products_is_one_product(size, channels, dtype, quick_backend):
+    given = whole(2, 9, 11, channels, dtype=dtype), whole(size, size, channels, 7, dtype=dtype, seed=1)
+    check(on_threads(lambda a, b: by_slices(a, b, 3), 2, quick_backend), *given, exact=True)
+    assert len(on_threads(by_slices, 2, quick_backend).explain(*given).kernels) == 1
+
+
+def test_loops_of_products_that_stay_loops():
+    def blocks(c, a, b, count):
+        for k in range(count):
+            c -= a[k] @ b[k]
+        for k in range(count):
+            c[k : k + 2] += a[k, :2] @ b[k]
+        for k in range(count):
+            c[:, :6] += c[:, 6:12] @ b[k, :, :6]
+
+    jitted = on_threads(blocks, 2)
+    for count in (3, 0, 1):
+        check(jitted, whole(9, 13), whole(3, 9, 6, seed=1), whole(3, 6, 13, seed=2), count, exact=True)
+
+
+def as_model(filters, image):
+    """CONV_2D with SAME padding, whose weights are known when it is compiled."""
+    inputs = [Stored(image), Stored(filters, role="constant")]
+    options = dict.fromkeys(WINDOW, 1)
+    return jitcore.load(model_of("CONV_2D", inputs, result(image.dtype), options), "llvm")
+
+
+def test_constant_weights_with_long_inner_sums():
+    image, filters = whole(1, 5, 6, 601), whole(9, 2, 2, 601, seed=1)
+    assert_same(as_model(filters, image)(image), dense(image, filters), exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(9, 3, 21), (23, 13, 5), (7, 259, 35), (30, 1024, 3)])
+def test_transposed_operands(rows, depth, columns, dtype):
+    def both(a, b, c, d):
+        return a @ b.T, c.T @ d
+
+    shapes = (rows, depth), (columns, depth), (depth, rows), (depth, columns)
+    check(both, *(whole(*shape, dtype=dtype, seed=n) for n, shape in enumerate(shapes)), exact=True)
+
+
 def test_sizes_known_only_at_run_time():
-    jitted = on_threads(lambda a, b: np.abs(a @ b) + 1, 2)
+    jitted = on_threads(lambda a, b, c: np.abs(a @ b) + a @ c.T, 2)
     for rows, depth, columns in [
         (3, 4, 5),
         (9, 2, 40),
@@ -154,7 +207,7 @@ def test_sizes_known_only_at_run_time():
         (2, 0, 9),
     ]:
         a, b = whole(rows, depth), whole(depth, columns, seed=1)
-        assert_same(jitted(a, b), np.abs(a @ b) + 1, exact=True)
+        assert_same(jitted(a, b, b.T.copy()), np.abs(a @ b) + a @ b, exact=True)
 
 
 def widened_product(a, b):

@@ -29,8 +29,10 @@ from jitcore.ir.statement import (
     all_statements,
     contains,
     map_blocks,
+    reads_of,
     relocate,
     when,
+    writes_of,
 )
 from jitcore.lower.dependence import conflict
 from jitcore.schedule.cpu.contraction import as_tiled, rows_to_pay, splits_by_rows, tiled_work
@@ -50,6 +52,11 @@ class _Span:
     step: int
     low: int
     high: int
+    # What the loops around the chain add to all of those.
+    origin: Index = 0
+
+    def start(self, row: Index) -> Index:
+        return self.origin + row * self.step + self.low
 
 
 def fuse_chains(body: Block, target: CpuTarget) -> Block:
@@ -128,7 +135,8 @@ class _Chain:
             return False
         if any(isinstance(place, Buffer) for place in stage.reads):
             return False
-        span, (low, high) = self.spans[store.buffer], index.interval(store.indices[0])
+        span = self.spans[store.buffer]
+        low, high = index.interval(store.indices[0] - span.origin)
         is_before = high < span.low
         if not is_before and low <= (self.rows - 1) * span.step + span.high:
             return False
@@ -155,7 +163,7 @@ class _Chain:
             if buffer in local and buffer.space is Space.TEMPORARY and inside[buffer] == users[buffer]
         }
         moves = {
-            buffer: functools.partial(_moved, home, first * self.spans[buffer].step + self.spans[buffer].low)
+            buffer: functools.partial(_moved, home, self.spans[buffer].start(first))
             for buffer, home in own.items()
         }
         body = (*map(Allocate, own.values()), *relocate(body, moves))
@@ -203,6 +211,7 @@ def _spans(members: list[Stage], rows: int) -> dict[Buffer, _Span] | None:
     private = {item.buffer for item in all_statements(members) if isinstance(item, Allocate)}
     written = {place for stage in members for place in stage.writes if isinstance(place, Buffer)} - private
     spans: dict[Buffer, _Span] = {}
+    fixed = reads_of(members) - writes_of(members)
     for stage in members:
         row, scale = Axis.over(rows).var, index.typical(stage.extents[0]) // rows
         place = scalar.substitution(
@@ -216,10 +225,14 @@ def _spans(members: list[Stage], rows: int) -> dict[Buffer, _Span] | None:
                 parts = index.linear_in(place(_where_guarded(access)), row)
                 if parts is None or not isinstance(parts[0], int):
                     return None
-                low, high = index.interval(parts[1])
-                old = spans.get(access.buffer, _Span(parts[0], low, high))
-                span = spans[access.buffer] = _Span(old.step, min(low, old.low), max(high, old.high))
-                if parts[0] != span.step or span.high - span.low >= span.step:
+                terms = index.split(parts[1])[0].items()
+                origin = index.plain(
+                    index.combine((x, n) for x, n in terms if x.variables <= fixed and not x.buffers)
+                )
+                low, high = index.interval(parts[1] - origin)
+                old = spans.get(access.buffer, _Span(parts[0], low, high, origin))
+                span = spans[access.buffer] = replace(old, low=min(low, old.low), high=max(high, old.high))
+                if (parts[0], origin) != (span.step, span.origin) or span.high - span.low >= span.step:
                     return None
     return spans
 

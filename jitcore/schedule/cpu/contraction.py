@@ -16,6 +16,7 @@ from jitcore.ir.expr import (
     Load,
     Var,
     is_apply,
+    loads_in,
     walk,
 )
 from jitcore.ir.index import Axis
@@ -50,6 +51,8 @@ _TILES_PER_CHUNK = 128
 _ROWS_PER_PACKING = 128
 # An operand of up to this size stays in the first-level cache however its rows are spaced.
 _NEAR_BYTES = 24 << 10
+# Of that cache: how far apart the lines of one set are, and how many a set holds.
+_SET_BYTES, _WAYS = 4096, 8
 # Independent sums that it takes to hide the latency of a multiply-add.
 _IN_FLIGHT = 8
 # A multiply-add in a register tile costs a fraction of an operation that streams through memory.
@@ -135,13 +138,15 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
 
 
 def _first_run(product: Contraction, shape: TileShape) -> Run:
-    outer, *inner = product.depth
-    length = outer.extent
-    if shape.group == 1 and index.interval(size_of(product.depth))[1] > 3 * _RUN // 2:
-        length = max(_RUN // max(index.typical(size_of(inner)), 1), 1)
-        if isinstance(outer.extent, int):
-            length = index.ceil_divide(outer.extent, max(round(outer.extent / length), 1))
-    return Run(product.depth, length, shape.group)
+    depth, cut = product.depth, 0
+    if shape.group > 1 or index.interval(size_of(depth))[1] <= 3 * _RUN // 2:
+        return Run(depth, cut, depth[0].extent, shape.group)
+    while index.typical(size_of(depth[cut + 1 :])) > 2 * _RUN and index.proves(depth[cut].extent > 0):
+        cut += 1
+    length, extent = max(_RUN // max(index.typical(size_of(depth[cut + 1 :])), 1), 1), depth[cut].extent
+    if isinstance(extent, int):
+        length = index.ceil_divide(extent, max(round(extent / length), 1))
+    return Run(depth, cut, length, shape.group)
 
 
 def _without_division(product: Contraction) -> Contraction:
@@ -192,6 +197,15 @@ def _terms_per_product(product: Contraction, target: CpuTarget) -> int:
     return 2 if is_packable and steps_by_one(left, last.var) else 1
 
 
+def _rows_collide(product: Contraction) -> bool:
+    """Whether neighbouring rows of the left operand fall in one set of the first-level cache."""
+    for load in loads_in([product.left]) if product.rows else ():
+        slope = index.linear_in(load.indices[0], product.rows[-1].var)
+        if slope and slope[0] != 0 and slope[0] * load.dtype.size % _SET_BYTES == 0:
+            return True
+    return False
+
+
 def _choose_tiles(product: Contraction, target: CpuTarget) -> tuple[TileShape, Rows]:
     """The tile that takes the fewest cycles, counting the rows and lanes that are wasted at the edges."""
     native, rows = target.vector_bytes // product.total.dtype.size, product.rows
@@ -208,10 +222,11 @@ def _choose_tiles(product: Contraction, target: CpuTarget) -> tuple[TileShape, R
         step = max(height * vectors, height + vectors, in_flight) + 0.2 * (height + vectors) + 0.3
         return (depth * step + 2 * height * vectors + 2 * height + 10) if vectors else 0
 
+    tallest = 12 if needed == 1 and not _rows_collide(product) else _WAYS
     options = []
     for split in {0, max(len(rows) - 1, 0)}:
         count = max(index.typical(size_of(rows[split:])), 1)
-        for height in range(1, min(count, target.vector_registers * 3 // 4 if needed == 1 else 8, 12) + 1):
+        for height in range(1, min(count, tallest) + 1):
             # Besides the sums, registers hold a line of the panel, a left term, and any unadded product.
             spare = target.vector_registers - 1 - (not product.total.dtype.is_float)
             for vectors in range(1, min(spare // (height + 1) if height > 1 else 8, needed) + 1):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,10 +14,13 @@ from jitcore.ir.dtypes import INT8, INT16, INT32
 from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Contraction
-from jitcore.ir.statement import Allocate, Block, Store, nest, repeat, when
+from jitcore.ir.statement import Allocate, Assign, Block, Store, nest, repeat, when
 from jitcore.schedule.cpu.narrowing import fits
-from jitcore.schedule.cpu.tiles import TileShape, lane, size_of, steps_by_one
+from jitcore.schedule.cpu.tiles import TileShape, lane, positions_at, size_of, steps_by_one, transposed
 from jitcore.schedule.vectorize import first_lanes
+
+# The most registers that are transposed at once.
+_MAX_SQUARE = 8
 
 
 @dataclass(frozen=True)
@@ -29,48 +33,82 @@ class Step:
 
 @dataclass(frozen=True)
 class Run:
-    """Stretch `number` of the depth, whose outermost axis is cut into pieces of `length`."""
+    """Stretch `number` of the depth. Axis `cut` goes in pieces of `length`, and those before it singly."""
 
     depth: tuple[Axis, ...]
+    cut: int
     length: Index
     group: int
     number: Index = 0
 
     @property
     def _extents(self) -> list[Index]:
-        *outer, last = self.length, *(axis.extent for axis in self.depth[1:])
+        *outer, last = self.length, *(axis.extent for axis in self.depth[self.cut + 1 :])
         return [*outer, index.ceil_divide(last, self.group)]
+
+    @property
+    def _pieces(self) -> Index:
+        extent = self.depth[self.cut].extent
+        return 1 if self.length == extent else index.maximum(index.ceil_divide(extent, self.length), 1)
+
+    @property
+    def _place(self) -> tuple[Index, Index]:
+        """How far along the axes before the cut this run is, and where it starts on that one."""
+        outer, piece = (
+            (self.number // self._pieces, self.number % self._pieces) if self.cut else (0, self.number)
+        )
+        return outer, piece * self.length
 
     @property
     def count(self) -> Index:
         """How many runs there are. Even an empty depth has one, for the epilogue."""
-        extent = self.depth[0].extent
-        return (
-            1
-            if self.length == extent
-            else index.plain(index.maximum(index.ceil_divide(extent, self.length), 1))
-        )
+        return index.plain(size_of(self.depth[: self.cut]) * self._pieces)
 
     @property
     def lines(self) -> Index:
         return index.product(self._extents)
 
+    @property
+    def first_line(self) -> Index:
+        """Among the lines of the whole depth."""
+        outer, start = self._place
+        return (outer * self.depth[self.cut].extent + start) * index.product(self._extents[1:])
+
     def each(self, body: Callable[[Step], Block]) -> Block:
         """A last group that would be short starts earlier, and its panel has zeros for what is repeated."""
-        first, start = self.depth[0], self.number * self.length
-        *outer, last = Axis.over(index.minimum(self.length, first.extent - start), "k"), *self.depth[1:]
-
-        def step(number: Index, term: Index) -> Block:
-            at: list[Index] = [*(axis.var for axis in outer), term]
-            positions = {axis.var: item for axis, item in zip(self.depth, at, strict=True)}
-            line = index.dot([*at[:-1], number], dense_strides(self._extents))
-            return body(Step(positions | {first.var: start + at[0]}, line))
-
+        outer, last = self._axes()
         whole = index.plain(last.extent // self.group)
-        steps = repeat(whole, lambda number: step(number, number * self.group), "k")
+        steps = repeat(whole, lambda number: body(self._step(outer, number, number * self.group)), "k")
         if last.extent % self.group != 0:
-            steps += step(whole, last.extent - self.group)
+            steps += body(self._step(outer, whole, last.extent - self.group))
         return nest(outer, steps)
+
+    def each_stretch(
+        self, size: int, body: Callable[[Step], Block], single: Callable[[Step], Block]
+    ) -> Block:
+        """`body` gets the first of `size` neighbouring lines. The last such stretch may overlap the one
+        before it, and an axis that is too short for any goes to `single`."""
+        outer, last = self._axes()
+        start = Var("k", lower=0, upper=last.extent - size)
+
+        def stretch(number: Index) -> Block:
+            moved = Assign.one(start, index.minimum(number * size, last.extent - size))
+            return (moved, *body(self._step(outer, start, start)))
+
+        stretches = nest(outer, repeat(index.ceil_divide(last.extent, size), stretch, "k"))
+        return when(scalar.truth(last.extent >= size), stretches, self.each(single))
+
+    def _axes(self) -> tuple[list[Axis], Axis]:
+        extent = index.minimum(self.length, self.depth[self.cut].extent - self._place[1])
+        *outer, last = Axis.over(extent, "k"), *self.depth[self.cut + 1 :]
+        return outer, last
+
+    def _step(self, outer: list[Axis], number: Index, term: Index) -> Step:
+        (before, start), at = self._place, [*(axis.var for axis in outer), term]
+        positions = positions_at(self.depth[: self.cut], before) if self.cut else {}
+        positions |= {axis.var: item for axis, item in zip(self.depth[self.cut :], at, strict=True)}
+        line = index.dot([*at[:-1], number], dense_strides(self._extents))
+        return Step(positions | {self.depth[self.cut].var: start + at[0]}, line)
 
 
 def narrow_source(operand: Expr) -> Load | None:
@@ -160,10 +198,34 @@ class PackedPanels(Panels):
             whole, partial = (stores(step, panel, n) for n in (shape.width, self.valid_columns()))
             return when(self.is_whole(panel), whole, partial)
 
+        def squares(step: Step, panel: Index) -> Block:
+            """Reads along the depth, and transposes in registers. Columns past the last repeat it."""
+            along = step.positions | {last: step.positions[last] + lane(side)}
+
+            def square(number: Index) -> Block:
+                first = (self.first + panel) * shape.width + number * side
+                columns = (index.minimum(first + n, self.column.extent - 1) for n in range(side))
+                rows = [
+                    scalar.substitution(along | {self.column.var: at})(self.product.right) for at in columns
+                ]
+                start = (panel * run.lines + step.line) * shape.width + number * side + lane(side)
+                values = tuple(Var("line", self.memory.dtype, lanes=side) for _ in rows)
+                stores = (Store.at(self.memory, [start + n * shape.width], x) for n, x in enumerate(values))
+                return (Assign(values, transposed(rows)), *stores)
+
+            return repeat(shape.width // side, square, "column")
+
+        side = min(shape.lanes, _MAX_SQUARE)
         # Along the rows of the operand if they are contiguous, so that each cache line is fetched once.
         if steps_by_one(self.product.right, self.column.var):
             return run.each(lambda step: repeat(count, lambda panel: line(step, panel), "panel"))
-        return repeat(count, lambda panel: run.each(lambda step: line(step, panel)), "panel")
+        is_turned = side >= 4 and shape.group == 1 and steps_by_one(self.product.right, last)
+
+        def one_panel(panel: Index) -> Block:
+            single, several = (functools.partial(item, panel=panel) for item in (line, squares))
+            return run.each_stretch(side, several, single) if is_turned else run.each(single)
+
+        return repeat(count, one_panel, "panel")
 
 
 class ConstantPanels(Panels):
@@ -194,5 +256,5 @@ class ConstantPanels(Panels):
         self.origin = matrix * (data.shape[1] // shape.width) + first
 
     def vector(self, run: Run, step: Step, panel: Index, number: int, valid: Index) -> Expr:
-        line = (self.origin + panel) * self.lines + run.number * run.lines + step.line
+        line = (self.origin + panel) * self.lines + run.first_line + step.line
         return Load(self.memory, [self._in_line(line, number)])

@@ -5,11 +5,12 @@ from __future__ import annotations
 from jitcore.ir.statement import Block, map_statements
 from jitcore.schedule.cpu.chains import fuse_chains
 from jitcore.schedule.cpu.narrowing import narrow_operands
+from jitcore.schedule.cpu.summed_loops import join_summed_loops
 from jitcore.schedule.cpu.symmetry import halve_symmetric
 from jitcore.target import CpuTarget
 
 
 def prepare_products(body: Block, target: CpuTarget) -> Block:
     """Needs flat memory."""
-    body = map_statements(narrow_operands(body), halve_symmetric)
+    body = map_statements(narrow_operands(join_summed_loops(body)), halve_symmetric)
     return fuse_chains(body, target)

@@ -36,6 +36,7 @@ from jitcore.schedule.cpu.tiles import (
     multiply_add,
     positions_at,
     size_of,
+    steps_by_one,
 )
 
 
@@ -115,6 +116,13 @@ class Task:
             return [Load(gathered, [step.line * height + offset]) for offset in range(height)]
 
         def gather(step: Step) -> Block:
+            if height > 1 and is_shifted and len(rows.tiled) == 1 and self.shape.lanes > 1:
+                place = scalar.substitution(step.positions | row_at(start + Lane(height)))
+                if steps_by_one(self.product.left, rows.tiled[0].var):
+                    first = slots(step)[0]
+                    return (
+                        Store.at(first.buffer, [first.indices[0] + Lane(height)], place(self.product.left)),
+                    )
             return tuple(
                 Store(at.buffer, at.indices, x) for at, x in zip(slots(step), terms(step), strict=True)
             )

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
-from jitcore.ir.expr import TRUE, Expr, Index, Lane, Load, Var, as_expr, loads_in
+from jitcore.ir.dtypes import INT32
+from jitcore.ir.expr import TRUE, Expr, Index, Lane, Load, Shuffle, Var, as_expr, loads_in
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Contraction, Stage
 from jitcore.ir.statement import (
@@ -50,6 +51,19 @@ def lane(lanes: int) -> Index:
 
 def multiply_add(left: Expr, right: Expr, total: Expr) -> Expr:
     return scalar.apply("multiply_add", left, right, total) if total.dtype.is_float else left * right + total
+
+
+def transposed(rows: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The columns of a square of vectors. Each round swaps the off-diagonal quarters of smaller squares."""
+    side, rows = len(rows), list(rows)
+    for step in (side >> n for n in range(1, side.bit_length())):
+        is_first = scalar.equal(scalar.cast(Lane(side), INT32) & step, 0)
+        swapped = tuple(number ^ step for number in range(side))
+        for number in (number for number in range(side) if not number & step):
+            upper, lower = rows[number], rows[number + step]
+            rows[number] = scalar.select(is_first, upper, Shuffle(lower, swapped))
+            rows[number + step] = scalar.select(is_first, Shuffle(upper, swapped), lower)
+    return tuple(rows)
 
 
 def is_repeatable(product: Contraction) -> bool:
