@@ -185,14 +185,28 @@ def test_constant_weights_with_long_inner_sums():
     assert_same(as_model(filters, image)(image), dense(image, filters), exact=True)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(9, 3, 21), (23, 13, 5), (7, 259, 35), (30, 1024, 3)])
-def test_transposed_operands(rows, depth, columns, dtype):
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "dtype"),
+    [
+        (9, 3, 21, "f8"),
+        (23, 13, 5, "i4"),
+        (7, 259, 35, "f4"),
+        (30, 1024, 3, "f4"),
+        (5, 70, 141, "f8"),
+        (150, 300, 3, "f4"),
+    ],
+)
+def test_transposed_operands(rows, depth, columns, dtype, vector_backend):
     def both(a, b, c, d):
         return a @ b.T, c.T @ d
 
     shapes = (rows, depth), (columns, depth), (depth, rows), (depth, columns)
-    check(both, *(whole(*shape, dtype=dtype, seed=n) for n, shape in enumerate(shapes)), exact=True)
+    check(
+        both,
+        *(whole(*shape, dtype=dtype, seed=n) for n, shape in enumerate(shapes)),
+        backend=vector_backend,
+        exact=True,
+    )
 
 
 def test_sizes_known_only_at_run_time():

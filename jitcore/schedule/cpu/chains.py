@@ -37,6 +37,7 @@ from jitcore.ir.statement import (
 from jitcore.lower.dependence import conflict
 from jitcore.schedule.cpu.contraction import as_tiled, rows_to_pay, splits_by_rows, tiled_work
 from jitcore.schedule.cpu.tiles import Cut, size_of
+from jitcore.schedule.cpu.winograd import fewest_rows
 from jitcore.target import CpuTarget
 
 # Bands are of whole rows, so threads may get unequal shares. The largest may be this much above the mean.
@@ -114,6 +115,9 @@ class _Chain:
         extent, product = stage.extents[0], as_tiled(stage, self.target)
         if not isinstance(extent, int) or (product and product.rows and stage.axes[0] in product.columns):
             return False
+        if fewest_rows(stage, self.target):
+            # Winograd's schedule takes rows in pairs.
+            extent = 1 if extent % 2 else extent // 2
         rows, threads = math.gcd(self.rows, extent), self.target.threads
         if rows < 2 or -(-rows // threads) * threads > rows * _IMBALANCE:
             return False
@@ -191,6 +195,7 @@ class _Chain:
                 if not splits_by_rows(product, threads):
                     return 1
                 most = min(most, index.typical(size_of(product.rows)) // rows_to_pay(product, self.target))
+                most = min(most, index.typical(stage.extents[0]) // (fewest_rows(stage, self.target) or 1))
         size = sum(span.step * buffer.dtype.size for buffer, span in self.spans.items()) * self.rows
         wanted = max(
             -(-size // (self.target.cache_bytes // 2)), min(tasks // _LONG_BAND, 4 * threads) * (threads > 1)

@@ -50,7 +50,7 @@ _TILES_PER_CHUNK = 128
 # Rows that it takes to make up for packing the right operand once more.
 _ROWS_PER_PACKING = 128
 # An operand of up to this size stays in the first-level cache however its rows are spaced.
-_NEAR_BYTES = 24 << 10
+NEAR_BYTES = 28 << 10
 # Of that cache: how far apart the lines of one set are, and how many a set holds.
 _SET_BYTES, _WAYS = 4096, 8
 # Independent sums that it takes to hide the latency of a multiply-add.
@@ -60,6 +60,8 @@ _DISCOUNT = 8
 # Operands and results of a product that is in no chain move between cores, at a few bytes per nanosecond.
 _LONE_PRODUCT = 4
 _SMALL_WORK = 8192
+# The most rows of an operand that counts as thin.
+_THIN = 32
 
 
 def as_tiled(stage: Statement, target: CpuTarget) -> Contraction | None:
@@ -107,7 +109,7 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
     """A stage over about `pieces` blocks of the result, whose body is loops already."""
     if is_window(product, target):
         return tile_window(product, target, pieces, label)
-    product = _without_division(product)
+    product = _best_way_round(_without_division(product), target)
     shape, rows = _choose_tiles(product, target)
     batch, run = (*product.batch, *product.columns[:-1]), _first_run(product, shape)
     pieces = -(-pieces // max(index.typical(size_of(batch)), 1))
@@ -145,7 +147,7 @@ def _first_run(product: Contraction, shape: TileShape) -> Run:
         cut += 1
     length, extent = max(_RUN // max(index.typical(size_of(depth[cut + 1 :])), 1), 1), depth[cut].extent
     if isinstance(extent, int):
-        length = index.ceil_divide(extent, max(round(extent / length), 1))
+        length = -(-extent // max(round(extent / length), 1))
     return Run(depth, cut, length, shape.group)
 
 
@@ -161,6 +163,21 @@ def _without_division(product: Contraction) -> Contraction:
             )
             return replace(product, depth=(*outer, high, low), left=left, right=right)
     return product
+
+
+def _best_way_round(product: Contraction, target: CpuTarget) -> Contraction:
+    """A large operand that meets a thin one is used too little to pay for rearranging it. If it lies the
+    wrong way for its side, the two change sides, and the few results are stored with a stride instead."""
+    if len(product.rows) != 1 or len(product.columns) != 1 or has_constant_panels(product):
+        return product
+    (row,), (column,), last = product.rows, product.columns, product.depth[-1]
+    rows, columns, depth = map(index.typical, (row.extent, column.extent, size_of(product.depth)))
+    is_better = (rows <= _THIN < columns // 4 and steps_by_one(product.right, last.var)) or (
+        columns <= _THIN // 4 < rows // 16 and steps_by_one(product.left, row.var)
+    )
+    if not is_better or depth < _RUN // 4 or not target.vector_bytes:
+        return product
+    return replace(product, rows=(column,), columns=(row,), left=product.right, right=product.left)
 
 
 def _cut(extent: Index, wanted: int, longest: int | None, multiple: int) -> Cut:
@@ -183,7 +200,7 @@ def _reads_in_place(product: Contraction, shape: TileShape) -> bool:
         return False
     size = index.typical(size_of([column, *product.depth])) * product.total.dtype.size
     tiles = index.typical(size_of(product.rows)) / shape.height
-    return tiles <= 2 or (size <= _NEAR_BYTES and tiles <= 16 and column.extent % shape.lanes == 0)
+    return tiles <= 2 or (size <= NEAR_BYTES and tiles <= 16 and column.extent % shape.lanes == 0)
 
 
 def _terms_per_product(product: Contraction, target: CpuTarget) -> int:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, dense_strides
@@ -127,6 +129,15 @@ def has_constant_panels(product: Contraction) -> bool:
     }
 
 
+def constant_values(load: Load, axes: Sequence[Axis]) -> NDArray[Any]:
+    """What `load` gives at each point of `axes`, in which its address is linear."""
+    assert load.buffer.data is not None
+    data, (terms, start) = load.buffer.data, index.split(load.indices[0])
+    strides = [terms.get(axis.var, 0) * data.strides[0] for axis in axes]
+    shape = [index.typical(axis.extent) for axis in axes]
+    return np.lib.stride_tricks.as_strided(data[start:], shape, strides, writeable=False)
+
+
 class Panels:
     """Reads the operand where it is. That suits a small one, or one that few tiles use."""
 
@@ -235,15 +246,12 @@ class ConstantPanels(Panels):
         """Integers that few tiles use are kept in the fewest bytes, and widened as they are read."""
         super().__init__(product, shape, first)
         right, depth, group = product.right, product.depth, shape.group
-        assert isinstance(right, Load) and right.buffer.data is not None
+        assert isinstance(right, Load)
         outer = [axis for axis in (*product.batch, *product.columns[:-1]) if axis.var in right.variables]
-        axes, (terms, start) = (*outer, self.column, *depth), index.split(right.indices[0])
-        grids = np.ix_(*(np.arange(index.typical(axis.extent)) for axis in axes))
-        offsets = sum((grid * terms.get(axis.var, 0) for grid, axis in zip(grids, axes, strict=True)), start)
         is_narrow = right.dtype is INT32 and narrow_source(product.left) is not None
         narrower = [INT8] * is_streamed + [INT16] if is_narrow else []
         dtype = next((item for item in narrower if fits(right, item)), right.dtype)
-        data = right.buffer.data[offsets].astype(dtype.numpy)
+        data = constant_values(right, (*outer, self.column, *depth)).astype(dtype.numpy)
         if rest := data.shape[-1] % group:
             data = np.insert(data, [data.shape[-1] - rest] * (group - rest), 0, axis=-1)
         columns = index.typical(self.column.extent)

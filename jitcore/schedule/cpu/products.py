@@ -7,10 +7,11 @@ from jitcore.schedule.cpu.chains import fuse_chains
 from jitcore.schedule.cpu.narrowing import narrow_operands
 from jitcore.schedule.cpu.summed_loops import join_summed_loops
 from jitcore.schedule.cpu.symmetry import halve_symmetric
+from jitcore.schedule.cpu.winograd import transform_convolutions
 from jitcore.target import CpuTarget
 
 
 def prepare_products(body: Block, target: CpuTarget) -> Block:
     """Needs flat memory."""
     body = map_statements(narrow_operands(join_summed_loops(body)), halve_symmetric)
-    return fuse_chains(body, target)
+    return transform_convolutions(fuse_chains(body, target), target)

@@ -53,17 +53,33 @@ def multiply_add(left: Expr, right: Expr, total: Expr) -> Expr:
     return scalar.apply("multiply_add", left, right, total) if total.dtype.is_float else left * right + total
 
 
+def _swapped(vector: Expr, step: int) -> Expr:
+    return Shuffle(vector, tuple(number ^ step for number in range(vector.lanes)))
+
+
+def _exchanged(upper: Expr, lower: Expr, step: int) -> tuple[Expr, Expr]:
+    """Two vectors, after the odd stretches of `step` lanes in one swap with the other's even ones."""
+    is_even = scalar.equal(scalar.cast(Lane(upper.lanes), INT32) & step, 0)
+    return scalar.select(is_even, upper, _swapped(lower, step)), scalar.select(
+        is_even, _swapped(upper, step), lower
+    )
+
+
 def transposed(rows: Sequence[Expr]) -> tuple[Expr, ...]:
-    """The columns of a square of vectors. Each round swaps the off-diagonal quarters of smaller squares."""
+    """The columns of a square of vectors."""
     side, rows = len(rows), list(rows)
     for step in (side >> n for n in range(1, side.bit_length())):
-        is_first = scalar.equal(scalar.cast(Lane(side), INT32) & step, 0)
-        swapped = tuple(number ^ step for number in range(side))
         for number in (number for number in range(side) if not number & step):
-            upper, lower = rows[number], rows[number + step]
-            rows[number] = scalar.select(is_first, upper, Shuffle(lower, swapped))
-            rows[number + step] = scalar.select(is_first, Shuffle(upper, swapped), lower)
+            rows[number], rows[number + step] = _exchanged(rows[number], rows[number + step], step)
     return tuple(rows)
+
+
+def lane_sums(vectors: Sequence[Expr]) -> Sequence[Expr]:
+    """As few vectors as possible, among whose lanes are just the totals of each of a power of two."""
+    for step in (1 << n for n in range(vectors[0].lanes.bit_length() - 1)):
+        pairs = [_exchanged(*pair, step) for pair in zip(vectors[::2], vectors[1::2], strict=False)]
+        vectors = [a + b for a, b in pairs or [(vectors[0], _swapped(vectors[0], step))]]
+    return vectors
 
 
 def is_repeatable(product: Contraction) -> bool:
