@@ -82,13 +82,11 @@ def _member(kind: type[enum.IntEnum] | type[enum.IntFlag], value: Any) -> int:
     name = value.strip().upper() if isinstance(value, str) else None
     if name is not None and name in kind.__members__:
         return kind.__members__[name].value
-    if (name is None or name.isdigit()) and (number := _integer(value)) in _allowed(kind):
+    # Flags combine, so every number up to the largest is one.
+    allowed = range(max(kind.__members__.values()) + 1) if issubclass(kind, enum.IntFlag) else [*kind]
+    if (name is None or name.isdigit()) and (number := _integer(value)) in allowed:
         return number
     raise ValueError(f"it must be one of {', '.join(kind.__members__)}")
-
-
-def _allowed(kind: type[enum.IntEnum] | type[enum.IntFlag]) -> Any:
-    return range(Accelerator.ALL + 1) if kind is Accelerator else list(kind.__members__.values())
 
 
 def _accelerators(value: Any) -> Accelerator:
@@ -121,6 +119,12 @@ def _device_requirements(value: Any) -> CLEnvironmentOptions:
     return value
 
 
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r} must be a string")
+    return value
+
+
 def _records(value: Any) -> list[list[Any]]:
     """In a variable, records are separated by commas and their fields by colons."""
     return (
@@ -132,12 +136,12 @@ def _records(value: Any) -> list[list[Any]]:
 
 def _magic_numbers(value: Any) -> tuple[MagicNumberConfig, ...]:
     configs = (MagicNumberConfig(*fields) for fields in _records(value))
-    return tuple(MagicNumberConfig(_integer(a, 2), _integer(b, 1), "" + prefix) for a, b, prefix in configs)
+    return tuple(MagicNumberConfig(_integer(a, 2), _integer(b, 1), _text(prefix)) for a, b, prefix in configs)
 
 
 def _verifications(value: Any) -> tuple[MagicNumberVerification, ...]:
     items = (MagicNumberVerification(*fields) for fields in _records(value))
-    return tuple(MagicNumberVerification("" + a, "" + b, _switch(flag)) for a, b, flag in items)
+    return tuple(MagicNumberVerification(_text(a), _text(b), _switch(flag)) for a, b, flag in items)
 
 
 class Tag(enum.Enum):

@@ -10,15 +10,12 @@ from jitcore.errors import UnsupportedError
 from jitcore.ir import graph, scalar
 from jitcore.ir.expr import Expr
 from jitcore.ops import arithmetic, comparisons, elementary
+from jitcore.ops.folds import complex_part
 from jitcore.ops.library import implements
 from jitcore.ops.ufunc import store_result
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Derivation, Storage
-
-
-def _extract(array: Array, number: int) -> Array:
-    return primitives.elementwise(lambda z: scalar.parts(z)[number], array)
 
 
 class _Part(Storage):
@@ -33,7 +30,7 @@ class _Part(Storage):
 
     def read(self) -> graph.Value:
         super().read()
-        return _extract(self._whole, self._number).read()
+        return complex_part(self._whole, self._number).read()
 
     def redirect(self, target: Array, source: Array) -> bool:
         view = target.index_map
@@ -53,7 +50,7 @@ class _Part(Storage):
 def _part(array: Array, number: int) -> Array:
     if array.kind is Kind.ARRAY:
         return Array(_Part(array, number))
-    return _extract(array, number).copied(array.kind)
+    return complex_part(array, number).copied(array.kind)
 
 
 def _number(item: Any) -> Any:
@@ -92,7 +89,7 @@ def conjugate(array: Array, out: Any = None, /) -> Any:
 def angle(z: Any, deg: bool = False) -> Any:
     array = primitives.as_array(z)
     if array.element_type.is_complex:
-        radians = elementary.arctan2(_extract(array, 1), _extract(array, 0))
+        radians = elementary.arctan2(complex_part(array, 1), complex_part(array, 0))
     else:
         radians = elementary.arctan2(0, array)
     return radians * (180 / np.pi) if deg else radians

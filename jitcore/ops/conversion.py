@@ -12,7 +12,7 @@ from jitcore.ir import scalar
 from jitcore.ir.dtypes import BOOL, DType, dtype_of
 from jitcore.ir.expr import FALSE, TRUE, Expr
 from jitcore.ops.indexing import assigned_value
-from jitcore.ops.joining import joined, require_cast, same_shapes, unstack
+from jitcore.ops.joining import joined, unstack
 from jitcore.ops.layout import (
     column_major,
     copy_in_order,
@@ -23,8 +23,8 @@ from jitcore.ops.layout import (
     shared_copy,
 )
 from jitcore.ops.library import implements, is_traced
-from jitcore.ops.shapes import insert_axes, is_sequence, reshape, with_rank
-from jitcore.ops.ufunc import as_type, result_type, store_result, weak_type
+from jitcore.ops.shapes import insert_axes, is_sequence, reshape, same_shape, with_rank
+from jitcore.ops.ufunc import as_type, require_cast, result_type, store_result, weak_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Layout
@@ -60,7 +60,7 @@ def _gathered(item: Any, dtype: DType) -> Array:
         raise UnsupportedError(f"a {type(item).__name__} is used as an array")
     members = [_gathered(member, dtype) for member in item]
     primitives.check(
-        same_shapes([member.extents for member in members]),
+        same_shape(*[member.extents for member in members]),
         ValueError,
         "setting an array element with a sequence. The requested array has an inhomogeneous shape",
     )

@@ -12,12 +12,13 @@ import numpy as np
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT8
-from jitcore.ir.expr import Expr, Index
+from jitcore.ir.expr import Index
+from jitcore.ops.arithmetic import add
 from jitcore.ops.folds import fold
 from jitcore.ops.library import implements
 from jitcore.ops.masking import flattened
-from jitcore.ops.reductions import same_shape
 from jitcore.ops.searching import as_vector, search
+from jitcore.ops.shapes import same_shape
 from jitcore.ops.taking import cast_by_rule
 from jitcore.ops.ufunc import result_type
 from jitcore.tracing import control, primitives
@@ -31,13 +32,9 @@ def _tally(
     """The number of samples in each bin, or the sum of their weights in double precision."""
     dtype = INT64 if weights is None else COMPLEX128 if weights.element_type.is_complex else FLOAT64
     totals = primitives.iota(shape, lambda *_: scalar.constant(dtype, 0), Kind.ARRAY)
-
-    def add(old: Expr, new: Expr) -> Expr:
-        return scalar.assemble(
-            dtype, [a + b for a, b in zip(scalar.parts(old), scalar.parts(new), strict=True)]
-        )
-
-    primitives.scatter(totals, bins, converted(as_array(1 if weights is None else weights), dtype), add, keep)
+    primitives.scatter(
+        totals, bins, converted(as_array(1 if weights is None else weights), dtype), add.element, keep
+    )
     return totals
 
 

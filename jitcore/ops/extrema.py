@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from jitcore.errors import error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import dense_strides
 from jitcore.ir.dtypes import BOOL, INT32, INT64, UINT8
@@ -17,6 +16,7 @@ from jitcore.ops.folds import neutral, split_complex, widened, without_nan
 from jitcore.ops.library import implements
 from jitcore.ops.reductions import any_true, only_output, reduced_size, store_whole, with_kept_axes
 from jitcore.ops.shapes import normalize_axis
+from jitcore.ops.ufunc import require_cast
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import op
@@ -80,8 +80,8 @@ def _search(operator: Callable[..., Array], *names: Any, nan_as: float | None = 
         if nan_as is not None and array.element_type.kind in "fc":
             primitives.check(any_true(array == array, axes), ValueError, "All-NaN slice encountered")
             array = without_nan(array, nan_as)
-        if (target := only_output(out)) is not None and not np.can_cast(target.dtype, np.intp):
-            raise error_like(TypeError, f"Cannot cast array data from {target.dtype!r} to dtype('int64')")
+        if (target := only_output(out)) is not None:
+            require_cast(target.dtype, INT64.numpy, "safe")
         return store_whole(operator(array, axes=axes, keep_dims=bool(keepdims)), out)
 
     return definition

@@ -41,9 +41,12 @@ def widened(array: Array) -> Array:
     return primitives.converted(array, FLOAT32) if array.element_type is FLOAT16 else array
 
 
+def complex_part(array: Array, number: int) -> Array:
+    return primitives.elementwise(lambda z: scalar.parts(z)[number], array)
+
+
 def split_complex(array: Array) -> tuple[Array, Array]:
-    real = primitives.elementwise(lambda z: scalar.parts(z)[0], array)
-    return real, primitives.elementwise(lambda z: scalar.parts(z)[1], array)
+    return complex_part(array, 0), complex_part(array, 1)
 
 
 def join_complex(real: Array, imaginary: Array) -> Array:

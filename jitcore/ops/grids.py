@@ -18,7 +18,7 @@ from jitcore.ops.ranges import arange, linspace
 from jitcore.ops.shapes import (
     as_size,
     broadcast_arrays,
-    insert_axes,
+    laid_along,
     moveaxis,
     new_shape,
     reshape,
@@ -30,17 +30,13 @@ from jitcore.tracing.array import Array
 from jitcore.tracing.primitives import as_array
 
 
-def _along(vector: Array, axis: int, rank: int) -> Array:
-    return insert_axes(vector, [other for other in range(rank) if other != axis])
-
-
 @implements(np.meshgrid)
 def meshgrid(*vectors: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     if indexing not in ("xy", "ij"):
         raise error_like(ValueError, "Valid values for `indexing` are 'xy' and 'ij'.")
     rank = len(vectors)
     axes = [1, 0, *range(2, rank)] if indexing == "xy" and rank > 1 else range(rank)
-    lines = [_along(reshape(vector, -1), axis, rank) for vector, axis in zip(vectors, axes, strict=True)]
+    lines = [laid_along(reshape(vector, -1), axis, rank) for vector, axis in zip(vectors, axes, strict=True)]
     grids = lines if sparse else broadcast_arrays(*lines)
     return tuple(map(row_major_copy, grids)) if copy else grids
 
@@ -50,7 +46,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     shape = new_shape(tuple(dimensions))
     if sparse:
         return tuple(
-            _along(arange(extent, dtype=dtype), axis, len(shape)) for axis, extent in enumerate(shape)
+            laid_along(arange(extent, dtype=dtype), axis, len(shape)) for axis, extent in enumerate(shape)
         )
 
     def coordinate(axis: Index, *at: Index) -> Index:
@@ -75,7 +71,7 @@ def ix_(*sequences: Any) -> tuple[Array, ...]:
             return primitives.converted(array, INT64)
         return np.nonzero(array)[0] if array.element_type is BOOL else array
 
-    return tuple(_along(positions(item), axis, len(sequences)) for axis, item in enumerate(sequences))
+    return tuple(laid_along(positions(item), axis, len(sequences)) for axis, item in enumerate(sequences))
 
 
 def _bounds(item: slice) -> tuple[Any, Any, Any, Index | None]:
@@ -102,7 +98,7 @@ def grid(maker: Any, key: Any) -> Any:
             step = (stop - start) / (Array.of_index(index.maximum(count - 1, 1)) * 1.0)
         return as_type(arange(count, dtype=dtype) * step + start, dtype)
 
-    lines = tuple(_along(line(*bounds), axis, len(ranges)) for axis, bounds in enumerate(ranges))
+    lines = tuple(laid_along(line(*bounds), axis, len(ranges)) for axis, bounds in enumerate(ranges))
     if isinstance(key, slice):
         return lines[0]
     return lines if maker.sparse else row_major_copy(stack(broadcast_arrays(*lines)))

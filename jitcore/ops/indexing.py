@@ -21,11 +21,15 @@ from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import current
 
 
+def out_of_bounds(axis: int) -> str:
+    """NumPy's message, with places for the index and the extent."""
+    return f"index {{}} is out of bounds for axis {axis} with size {{}}"
+
+
 def checked_position(position: Index, extent: Index, axis: int) -> Index:
     """`position` counted from the start, once it is known to be in range."""
     inside = scalar.all_of([position >= -extent, position < extent])
-    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-    primitives.check(inside, IndexError, message, position, extent)
+    primitives.check(inside, IndexError, out_of_bounds(axis), position, extent)
     return index.plain(scalar.select(position < 0, position + extent, position))
 
 
@@ -37,8 +41,7 @@ def checked_positions(positions: Array, extent: Index, axis: int) -> Array:
     positions, size = primitives.converted(positions, INT64), primitives.as_array(extent)
     inside = primitives.elementwise(lambda i, n: (i >= -n) & (i < n), positions, size)
     wrapped = primitives.elementwise(lambda i, n: scalar.select(i < 0, i + n, i), positions, size)
-    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-    return primitives.checked(wrapped, inside, IndexError, message, positions, extent)
+    return primitives.checked(wrapped, inside, IndexError, out_of_bounds(axis), positions, extent)
 
 
 def slice_range(item: slice, extent: Index) -> tuple[Index, Index, Index]:

@@ -12,7 +12,7 @@ import numpy as np
 from jitcore.errors import error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import dtype_of
-from jitcore.ir.expr import Expr, Index
+from jitcore.ir.expr import Index
 from jitcore.ops.layout import Order, common_order, in_order
 from jitcore.ops.library import implements
 from jitcore.ops.shapes import (
@@ -23,11 +23,13 @@ from jitcore.ops.shapes import (
     normalize_axis,
     ravel,
     replaced,
+    same_shape,
     section,
+    subscripted,
     transpose,
     with_rank,
 )
-from jitcore.ops.ufunc import as_type, result_type, store_result
+from jitcore.ops.ufunc import as_type, require_cast, result_type, store_result
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import as_array
@@ -67,22 +69,6 @@ def joined(pieces: Sequence[Array], axis: int, order: Order = None) -> Array:
     return in_order(result, order)
 
 
-def same_shapes(shapes: Sequence[Sequence[Index]]) -> Expr | bool:
-    return all(len(shape) == len(shapes[0]) for shape in shapes) and scalar.all_of(
-        scalar.equal(extent, first)
-        for shape in shapes
-        for extent, first in zip(shape, shapes[0], strict=True)
-    )
-
-
-def require_cast(source: np.dtype[Any], target: np.dtype[Any], casting: Any) -> None:
-    if not np.can_cast(source, target, casting):
-        raise error_like(
-            TypeError,
-            f"Cannot cast array data from {source!r} to {target!r} according to the rule '{casting}'",
-        )
-
-
 def _members(arrays: Any) -> list[Any]:
     if not is_sequence(arrays):
         raise error_like(
@@ -117,7 +103,7 @@ def concatenate(
     if any(piece.ndim != pieces[0].ndim for piece in pieces):
         raise error_like(ValueError, "all the input arrays must have same number of dimensions")
     primitives.check(
-        same_shapes([replaced(piece.extents, axis, 0) for piece in pieces]),
+        same_shape(*[replaced(piece.extents, axis, 0) for piece in pieces]),
         ValueError,
         "all the input array dimensions except for the concatenation axis must match exactly, but the shapes "
         f"are {primitives.shape_text(*(piece.extents for piece in pieces))}",
@@ -127,7 +113,7 @@ def concatenate(
     )
     if out is not None:
         primitives.check(
-            same_shapes([result.extents, out.extents]), ValueError, "Output array is the wrong shape"
+            same_shape(result.extents, out.extents), ValueError, "Output array is the wrong shape"
         )
     return store_result(result, out)
 
@@ -137,7 +123,7 @@ def stack(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
     pieces = _arrays(arrays)
-    alike = same_shapes([piece.extents for piece in pieces])
+    alike = same_shape(*[piece.extents for piece in pieces])
     primitives.check(alike, ValueError, "all input arrays must have the same shape")
     axis = normalize_axis(axis, pieces[0].ndim + 1)
     return concatenate(
@@ -218,7 +204,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array
     axis = normalize_axis(axis, array.ndim)
     if is_sequence(indices_or_sections):
         cuts = itertools.pairwise([None, *indices_or_sections, None])
-        return [array[(*[slice(None)] * axis, slice(*cut))] for cut in cuts]
+        return [subscripted(array, axis, slice(*cut)) for cut in cuts]
     count = _section_count(indices_or_sections)
     each, extra = array.extents[axis] // count, array.extents[axis] % count
     starts = [each * number + index.minimum(extra, number) for number in range(count)]

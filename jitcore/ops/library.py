@@ -9,7 +9,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from jitcore.errors import UnsupportedError
 from jitcore.tracing.array import Array
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
+# The default of parameters for which None means something else.
+NOT_GIVEN: Final[Any] = object()
 
 # Importing every family takes longer than compiling a small function, so the usual ones are asked first.
 _SEARCH_ORDER = (

@@ -14,6 +14,7 @@ from jitcore.ir.dtypes import BOOL, INDEX, INT64, DType
 from jitcore.ir.expr import TRUE, Expr, Index, Var, variables_of
 from jitcore.ops.folds import fold, running_fold
 from jitcore.ops.library import implements
+from jitcore.ops.shapes import regrouped
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, copy_value
 from jitcore.tracing.builder import current
@@ -25,7 +26,7 @@ _REACH = 64
 
 def flattened(array: Array) -> Array:
     """The elements in row-major order. Unlike `ravel` it is always a view, so it can be written to."""
-    return array.viewed([index.product(array.extents)], lambda at: index.unravel(at, array.extents))
+    return regrouped(array, [index.product(array.extents)])
 
 
 def running_count(mask: Array) -> Array:

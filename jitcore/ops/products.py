@@ -16,9 +16,9 @@ from jitcore.ir.expr import Index
 from jitcore.ops.folds import fold, join_complex, split_complex, widened
 from jitcore.ops.layout import is_row_major, row_major_copy
 from jitcore.ops.library import implements
-from jitcore.ops.reductions import only_output, same_shape, store_whole, total
-from jitcore.ops.shapes import as_list, insert_axes, moveaxis, normalize_axis, replaced, reshape
-from jitcore.ops.ufunc import store_result
+from jitcore.ops.reductions import only_output, store_whole, total
+from jitcore.ops.shapes import as_list, insert_axes, moveaxis, normalize_axis, replaced, reshape, same_shape
+from jitcore.ops.ufunc import require_cast, store_result
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.operator import op
@@ -95,11 +95,7 @@ def promoted(items: Sequence[Any], dtype: Any = None, casting: Any = "same_kind"
     arrays = [as_array(item) for item in items]
     common = np.result_type(*(array.dtype for array in arrays)) if dtype is None else np.dtype(dtype)
     for array in arrays:
-        if not np.can_cast(array.dtype, common, casting):
-            message = (
-                f"Cannot cast an operand from {array.dtype!r} to {common!r} with casting rule '{casting}'"
-            )
-            raise error_like(TypeError, message)
+        require_cast(array.dtype, common, casting, "an operand")
     return [converted(array, dtype_of(common)) for array in arrays]
 
 

@@ -16,9 +16,18 @@ from jitcore.ir import scalar
 from jitcore.ir.dtypes import COMPLEX128, FLOAT64, DType
 from jitcore.ir.expr import Expr
 from jitcore.ops import arithmetic, comparisons, complex_math, divisors, elementary, floats, special
+from jitcore.ops.complex_math import has_infinity
 from jitcore.ops.library import implements
 from jitcore.ops.python_builtins import as_number, to_index
-from jitcore.ops.python_scalars import TOO_LARGE, compute, is_all_finite, refuse_overflow, require, to_int
+from jitcore.ops.python_scalars import (
+    TOO_LARGE,
+    compute,
+    is_all_finite,
+    refuse_overflow,
+    require,
+    to_inexact,
+    to_int,
+)
 from jitcore.ops.ufunc import as_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -61,10 +70,6 @@ def _require_arity(function: Function, arguments: tuple[Any, ...]) -> None:
         function(*[0.5] * len(arguments))
 
 
-def _is_infinite(x: Expr) -> Expr:
-    return scalar.equal(abs(x), math.inf)
-
-
 def _is_gamma_pole(x: Expr) -> Expr:
     return (x <= 0) & scalar.equal(x, scalar.apply("floor", x))
 
@@ -80,7 +85,7 @@ def _is_zero(z: Expr) -> Expr:
 
 def _endless(part: int) -> Callable[[Expr], Expr]:
     """Whether one part is an infinite angle, while the other gives a size that it would have to turn."""
-    return lambda z: _is_infinite(scalar.parts(z)[part]) & ~complex_math.has_nan(z)
+    return lambda z: has_infinity(scalar.parts(z)[part]) & ~complex_math.has_nan(z)
 
 
 def _hypot(*sides: Expr) -> Any:
@@ -105,7 +110,7 @@ DEFINITIONS = [
     _define(
         math.fmod,
         arithmetic.fmod.element,
-        lambda x, y: (_is_infinite(x) | scalar.equal(y, 0)) & ~scalar.is_nan(x) & ~scalar.is_nan(y),
+        lambda x, y: (has_infinity(x) | scalar.equal(y, 0)) & ~scalar.is_nan(x) & ~scalar.is_nan(y),
     ),
     _define(math.copysign, floats.copysign.element),
     _define(math.nextafter, floats.nextafter.element),
@@ -117,9 +122,9 @@ DEFINITIONS = [
     _define(math.log2, elementary.log2.element, lambda x: x <= 0),
     _define(math.log10, elementary.log10.element, lambda x: x <= 0),
     _define(math.log1p, elementary.log1p.element, lambda x: x <= -1),
-    _define(math.sin, elementary.sin.element, _is_infinite),
-    _define(math.cos, elementary.cos.element, _is_infinite),
-    _define(math.tan, elementary.tan.element, _is_infinite),
+    _define(math.sin, elementary.sin.element, has_infinity),
+    _define(math.cos, elementary.cos.element, has_infinity),
+    _define(math.tan, elementary.tan.element, has_infinity),
     _define(math.asin, elementary.arcsin.element, lambda x: abs(x) > 1),
     _define(math.acos, elementary.arccos.element, lambda x: abs(x) > 1),
     _define(math.atan, elementary.arctan.element),
@@ -169,14 +174,14 @@ DEFINITIONS = [
 @implements(cmath.polar)
 def polar(z: Any, /) -> tuple[Any, Any]:
     (number,) = _converted((z,), COMPLEX128)
-    return abs(compute(lambda same: same, number)), compute(complex_math.phase, number)
+    return abs(to_inexact(number, COMPLEX128)), compute(complex_math.phase, number)
 
 
 @implements(cmath.rect)
 def rect(r: Any, phi: Any, /) -> Any:
     operands = _converted((r, phi))
     require(
-        lambda size, angle: ~(_is_infinite(angle) & (abs(size) > 0)),
+        lambda size, angle: ~(has_infinity(angle) & (abs(size) > 0)),
         operands,
         ValueError,
         "math domain error",
@@ -200,13 +205,13 @@ floor, ceil, trunc = _rounding(math.floor), _rounding(math.ceil), _rounding(math
 
 @implements(math.modf)
 def modf(x: Any, /) -> tuple[Any, ...]:
-    return tuple(compute(lambda same: same, part) for part in floats.modf(*_converted((x,))))
+    return tuple(to_inexact(part, FLOAT64) for part in floats.modf(*_converted((x,))))
 
 
 @implements(math.frexp)
 def frexp(x: Any, /) -> tuple[Any, Any]:
     fraction, exponent = floats.frexp(*_converted((x,)))
-    return compute(lambda same: same, fraction), to_int(exponent)
+    return to_inexact(fraction, FLOAT64), to_int(exponent)
 
 
 @implements(math.ldexp)

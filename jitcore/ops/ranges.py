@@ -12,8 +12,8 @@ from jitcore.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, dty
 from jitcore.ir.expr import Expr, Index
 from jitcore.ops.conversion import asarray, astype_method, require_cpu
 from jitcore.ops.library import implements
-from jitcore.ops.shapes import as_size, expand_dims, insert_axes, moveaxis, with_rank
-from jitcore.ops.ufunc import as_type, result_type
+from jitcore.ops.shapes import as_size, expand_dims, laid_along, moveaxis, with_rank
+from jitcore.ops.ufunc import as_type, require_in_bounds, result_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import MAX_EXTENT, as_array, as_index, elementwise
@@ -89,11 +89,8 @@ def arange(
     )
     length = index.plain(_integer_length(distance, stride))
     if element_type.is_integer and element_type is not INT64:
-        low, high = element_type.limits
         for number, value in enumerate([first, first + stride]):
-            fits = scalar.all_of([value >= low, value <= min(high, INT64.limits[1])])
-            message = f"Python integer {{}} out of bounds for {element_type}"
-            primitives.check(fits | scalar.truth(length <= number), OverflowError, message, value)
+            require_in_bounds(value, element_type, length <= number)
     if element_type.is_integer or (first, stride) == (0, 1):
         return primitives.iota(
             [length], lambda position: scalar.cast(first + position * stride, element_type)
@@ -103,10 +100,6 @@ def arange(
 
 def _where(condition: Any, chosen: Any, otherwise: Array) -> Array:
     return elementwise(scalar.select, condition, as_type(chosen, otherwise.element_type), otherwise)
-
-
-def _along_samples(samples: Array, rank: int) -> Array:
-    return insert_axes(samples, range(1, rank + 1))
 
 
 def _is_sample(number: Index, count: Index, rank: int) -> Array:
@@ -138,7 +131,7 @@ def linspace(
     divisor = Array.of_index(index.maximum(intervals, 1))
     delta = stop - start
     step = delta / divisor
-    positions = _along_samples(arange(count, dtype=working), delta.ndim)
+    positions = laid_along(arange(count, dtype=working), 0, delta.ndim + 1)
     # A step that underflows is applied in two parts.
     vanishes = np.any(step == 0) if step.ndim else step == 0
     samples = _where(vanishes, positions / divisor * delta, positions * step) + start

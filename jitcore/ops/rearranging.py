@@ -13,7 +13,7 @@ from jitcore.ir.dtypes import BOOL, INT64
 from jitcore.ir.expr import Index
 from jitcore.ops import conversion
 from jitcore.ops.creation import ones
-from jitcore.ops.indexing import checked_position, slice_range
+from jitcore.ops.indexing import checked_position, out_of_bounds, slice_range
 from jitcore.ops.joining import joined
 from jitcore.ops.layout import copy_in_order, in_order, order_like, row_major_copy
 from jitcore.ops.library import implements, is_traced
@@ -32,6 +32,7 @@ from jitcore.ops.shapes import (
     replaced,
     reshape,
     section,
+    subscripted,
     swapaxes,
     with_rank,
 )
@@ -106,11 +107,6 @@ def _with_axis(item: Any, axis: Any) -> tuple[Array, int]:
     return (ravel(array), 0) if axis is None else (array, normalize_axis(axis, array.ndim))
 
 
-def _taken(array: Array, axis: int, key: Any) -> Array:
-    taken: Array = array[(*[slice(None)] * axis, key)]
-    return taken
-
-
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     result = array = as_array(a)
@@ -181,7 +177,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
         sources = np.searchsorted(
             np.cumsum(counts), counting(index.clamp(total, 0, MAX_EXTENT)), side="right"
         )
-    return in_order(_taken(array, axis, sources), None)
+    return in_order(subscripted(array, axis, sources), None)
 
 
 def _is_one_position(item: Any) -> bool:
@@ -217,7 +213,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     else:
         kept = ones(extent, bool)
         kept[(obj,)] = False
-    result = _taken(array, axis, kept)
+    result = subscripted(array, axis, kept)
     return in_order(result, order) if isinstance(obj, slice) else result
 
 
@@ -230,8 +226,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
         added, obj = moveaxis(added, 0, axis), [obj]
     if is_sequence(obj) and len(obj) == 1 and _is_one_position(obj[0]):
         place = as_index(obj[0])
-        message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-        primitives.check(abs(place) <= extent, IndexError, message, place, extent)
+        primitives.check(abs(place) <= extent, IndexError, out_of_bounds(axis), place, extent)
         place = scalar.select(place < 0, place + extent, place)
         added = primitives.fitted(added, replaced(array.extents, axis, added.extents[axis]))
         pieces = section(array, axis, 0, place), added, section(array, axis, place, extent - place)
@@ -241,4 +236,4 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     count = len(np.insert(np.arange(extent), key, 0)) - extent
     sources = np.insert(np.arange(extent), key, np.arange(extent, extent + count))
     both = joined([array, primitives.fitted(added, replaced(array.extents, axis, count))], axis)
-    return in_order(_taken(both, axis, sources), order)
+    return in_order(subscripted(both, axis, sources), order)

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, FLOAT64, DType, dtype_of
-from jitcore.ir.expr import Expr, Index
+from jitcore.ir.expr import Index
 from jitcore.ops.folds import fold, fold_in_turn, is_reorderable, neutral, widened, without_nan
-from jitcore.ops.library import implements
-from jitcore.ops.shapes import insert_axes, normalize_axes
-from jitcore.ops.ufunc import Ufunc, as_type, store_result
+from jitcore.ops.library import NOT_GIVEN, implements
+from jitcore.ops.shapes import insert_axes, normalize_axes, same_shape
+from jitcore.ops.ufunc import Ufunc, as_type, require_cast, store_result
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.operator import op
 from jitcore.tracing.primitives import as_array, converted
-
-# The default of parameters for which None means something else.
-NOT_GIVEN: Final[Any] = object()
 
 
 def with_kept_axes(result: Array, axes: Sequence[int], keep: Any) -> Array:
@@ -111,10 +108,6 @@ def only_output(out: Any) -> Array | None:
     return target
 
 
-def same_shape(left: Sequence[Index], right: Sequence[Index]) -> Expr:
-    return scalar.all_of([len(left) == len(right), *map(scalar.equal, left, right)])
-
-
 def store_whole(result: Array, out: Any, casting: str = "unsafe") -> Array:
     """Like `store_result`, for a result that may not be broadcast."""
     if (target := only_output(out)) is None:
@@ -155,8 +148,8 @@ def mask_for(array: Array, where: Any) -> Array | None:
     if where is True:
         return None
     mask = as_array(where)
-    if mask.element_type is not BOOL and isinstance(where, Array | np.ndarray) and mask.kind is Kind.ARRAY:
-        raise error_like(TypeError, f"Cannot cast array data from {mask.dtype!r} to dtype('bool')")
+    if isinstance(where, Array | np.ndarray) and mask.kind is Kind.ARRAY:
+        require_cast(mask.dtype, BOOL.numpy, "safe")
     if mask.ndim > array.ndim:
         raise error_like(ValueError, "`where` has more dimensions than the array that is reduced")
     return primitives.fitted(converted(mask, BOOL), array.extents)

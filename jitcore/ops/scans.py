@@ -12,7 +12,8 @@ from jitcore.ir import scalar
 from jitcore.ops.folds import running_fold, without_nan
 from jitcore.ops.library import implements
 from jitcore.ops.reductions import accumulating_type, binary_ufunc, store_whole
-from jitcore.ops.shapes import normalize_axes, normalize_axis, reshape
+from jitcore.ops.shapes import normalize_axes
+from jitcore.ops.taking import along
 from jitcore.ops.ufunc import Ufunc
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -34,17 +35,10 @@ def accumulate_method(ufunc: Ufunc, array: Any, axis: Any = 0, dtype: Any = None
     return store_whole(_accumulated(binary_ufunc(ufunc), source, axes[0], dtype, out), out)
 
 
-def _along(array: Array, axis: Any) -> tuple[Array, int]:
-    """The array and axis to accumulate along: without an axis, all elements in row-major order."""
-    if axis is None or not array.ndim:
-        array = reshape(array, -1)
-    return array, 0 if axis is None else normalize_axis(axis, array.ndim)
-
-
 def _cumulative(function: np.ufunc, *names: object, skips_nan: bool = False) -> Callable[..., Array]:
     @implements(*names)
     def definition(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
-        array, number = _along(as_array(a), axis)
+        array, number = along(a, axis)
         array = without_nan(array, function.identity) if skips_nan else array
         return store_whole(_accumulated(function, array, number, dtype, out), out)
 
@@ -59,7 +53,7 @@ def _cumulative_from_identity(function: np.ufunc, name: object) -> Callable[...,
         if axis is None and as_array(x).ndim > 1:
             message = "For arrays which have more than one dimension ``axis`` argument is required."
             raise error_like(ValueError, message)
-        array, number = _along(as_array(x), axis)
+        array, number = along(x, axis)
         result = _accumulated(function, array, number, dtype, out)
         if include_initial:
             shape = [1 if k == number else extent for k, extent in enumerate(result.extents)]
@@ -70,9 +64,9 @@ def _cumulative_from_identity(function: np.ufunc, name: object) -> Callable[...,
     return definition
 
 
-running_sum = _cumulative(np.add, np.cumsum, np.ndarray.cumsum)
-running_product = _cumulative(np.multiply, np.cumprod, np.ndarray.cumprod)
 DEFINITIONS = [
+    _cumulative(np.add, np.cumsum, np.ndarray.cumsum),
+    _cumulative(np.multiply, np.cumprod, np.ndarray.cumprod),
     _cumulative(np.add, np.nancumsum, skips_nan=True),
     _cumulative(np.multiply, np.nancumprod, skips_nan=True),
     _cumulative_from_identity(np.add, np.cumulative_sum),

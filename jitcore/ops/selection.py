@@ -13,15 +13,13 @@ from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, INT64, DType
 from jitcore.ir.expr import Expr
 from jitcore.ops import arithmetic, comparisons, complex_math
-from jitcore.ops.library import implements
+from jitcore.ops.library import NOT_GIVEN, implements
 from jitcore.ops.options import require_one_type
 from jitcore.ops.ufunc import Ufunc, as_type, result_type, store_result, weak_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import current
 from jitcore.tracing.operator import op
-
-_ABSENT: Any = object()
 
 
 def _as_ndarray(array: Array) -> Array:
@@ -44,10 +42,10 @@ def _wrapped(item: Any, dtype: DType) -> Array:
 
 
 @implements(np.where)
-def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
-    if x is _ABSENT:
+def where(condition: Any, x: Any = NOT_GIVEN, y: Any = NOT_GIVEN, /) -> Any:
+    if x is NOT_GIVEN:
         return current().library.call(np.nonzero, (condition,), {})
-    if y is _ABSENT:
+    if y is NOT_GIVEN:
         raise error_like(ValueError, "either both or neither of x and y should be given")
     dtype = result_type(x, y)
     return _as_ndarray(select_v2(_wrapped(condition, BOOL), _wrapped(x, dtype), _wrapped(y, dtype)))

@@ -14,7 +14,7 @@ from jitcore.ops.indexing import positions_along
 from jitcore.ops.library import implements
 from jitcore.ops.masking import Selection, flattened, running_count
 from jitcore.ops.searching import search
-from jitcore.ops.shapes import normalize_axis, reshape
+from jitcore.ops.shapes import normalize_axis, reshape, subscripted
 from jitcore.ops.sorting import argsort, sort
 from jitcore.ops.taking import clipped, padded
 from jitcore.tracing import primitives
@@ -68,7 +68,7 @@ def _from_numpy(array: Array, axis: int, wanted: list[bool], **options: Any) -> 
     total, values, firsts, inverse, counts = primitives.callback(run, [array], results, "numpy.unique")
     first = slice(primitives.symbol(total, 0, size, "count"))
     return [
-        values[(*[slice(None)] * axis, first)].copy(),
+        subscripted(values, axis, first).copy(),
         firsts[first].copy(),
         inverse,
         counts[first].copy(),

@@ -11,7 +11,7 @@ import numpy as np
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import dense_strides
-from jitcore.ir.expr import FALSE, Index, variables_of
+from jitcore.ir.expr import FALSE, Expr, Index, variables_of
 from jitcore.ops.layout import is_dense, is_row_major, order_letter, order_like, row_major_copy, shared_copy
 from jitcore.ops.library import implements
 from jitcore.tracing import primitives
@@ -66,6 +66,11 @@ def new_shape(shape: Any) -> list[Index]:
     return [as_size(extent) for extent in as_list(shape)]
 
 
+def same_shape(first: Sequence[Index], *others: Sequence[Index]) -> Expr:
+    extents = (scalar.equal(*pair) for other in others for pair in zip(first, other, strict=False))
+    return scalar.all_of([all(len(other) == len(first) for other in others), *extents])
+
+
 def replaced(items: Sequence[Index], axis: int, item: Index) -> tuple[Index, ...]:
     """A shape or position with another entry for one axis."""
     return (*items[:axis], item, *items[axis + 1 :])
@@ -90,6 +95,17 @@ def section(array: Array, axis: int, start: Index, length: Index) -> Array:
     """The view of `length` positions along `axis`, which the caller knows to exist."""
     shape = replaced(array.extents, axis, length)
     return array.viewed(shape, lambda *at: replaced(at, axis, at[axis] + start))
+
+
+def subscripted(array: Array, axis: int, key: Any) -> Array:
+    """`array[:, ..., :, key]`, with `key` at `axis`."""
+    picked: Array = array[(*[slice(None)] * axis, key)]
+    return picked
+
+
+def laid_along(vector: Array, axis: int, rank: int) -> Array:
+    """The view of `vector` that broadcasts along every axis but `axis`."""
+    return insert_axes(vector, [other for other in range(rank) if other != axis])
 
 
 def read_only(array: Array) -> Array:
@@ -279,24 +295,24 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     return _like(array, view)
 
 
-def _one_or_all(arrays: list[Array]) -> Any:
+def one_or_all(arrays: Sequence[Array]) -> Any:
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 @implements(np.atleast_1d)
 def atleast_1d(*items: Any) -> Any:
-    return _one_or_all([with_rank(as_array(item), 1) for item in items])
+    return one_or_all([with_rank(as_array(item), 1) for item in items])
 
 
 @implements(np.atleast_2d)
 def atleast_2d(*items: Any) -> Any:
-    return _one_or_all([with_rank(as_array(item), 2) for item in items])
+    return one_or_all([with_rank(as_array(item), 2) for item in items])
 
 
 @implements(np.atleast_3d)
 def atleast_3d(*items: Any) -> Any:
     arrays = [with_rank(as_array(item), 2) for item in items]
-    return _one_or_all([insert_axes(array, [2]) if array.ndim == 2 else array for array in arrays])
+    return one_or_all([insert_axes(array, [2]) if array.ndim == 2 else array for array in arrays])
 
 
 # Broadcasting

@@ -12,24 +12,21 @@ from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, FLOAT64, dtype_of
 from jitcore.ir.expr import Index
 from jitcore.ops.folds import fold, widened
-from jitcore.ops.library import implements
+from jitcore.ops.library import NOT_GIVEN, implements
 from jitcore.ops.masking import flattened
 from jitcore.ops.searching import as_vector
-from jitcore.ops.shapes import normalize_axes, normalize_axis
+from jitcore.ops.shapes import normalize_axes, normalize_axis, subscripted
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import as_array, check, converted
 
-_NOTHING: Any = object()
-
 
 def _part(array: Array, axis: int, start: Any, stop: Any) -> Array:
-    part: Array = array[(*[slice(None)] * axis, slice(start, stop))]
-    return part
+    return subscripted(array, axis, slice(start, stop))
 
 
 @implements(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = _NOTHING, append: Any = _NOTHING) -> Any:
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = NOT_GIVEN, append: Any = NOT_GIVEN) -> Any:
     order = operator.index(n)
     array: Any = as_array(a)
     if order == 0:
@@ -40,7 +37,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = _NOTHING, append: An
         raise error_like(ValueError, "diff requires input that is at least one dimensional")
     axis = normalize_axis(axis, array.ndim)
     border = [1 if other == axis else extent for other, extent in enumerate(array.extents)]
-    pieces = [as_array(item) for item in (prepend, array, append) if item is not _NOTHING]
+    pieces = [as_array(item) for item in (prepend, array, append) if item is not NOT_GIVEN]
     if len(pieces) > 1:
         array = np.concatenate(
             [item if item.ndim else primitives.broadcast(item, border) for item in pieces], axis

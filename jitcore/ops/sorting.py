@@ -21,8 +21,8 @@ from jitcore.ops.indexing import positions_along
 from jitcore.ops.library import display_name, implements, is_traced
 from jitcore.ops.masking import flattened
 from jitcore.ops.ordering import Sort, quick_median
-from jitcore.ops.reductions import same_shape, store_whole, with_kept_axes
-from jitcore.ops.shapes import normalize_axes, normalize_axis
+from jitcore.ops.reductions import store_whole, with_kept_axes
+from jitcore.ops.shapes import normalize_axes, normalize_axis, same_shape
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import as_array

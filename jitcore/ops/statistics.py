@@ -11,20 +11,26 @@ from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, dtype_of
 from jitcore.ops.folds import split_complex, widened
-from jitcore.ops.library import implements
+from jitcore.ops.library import NOT_GIVEN, implements
 from jitcore.ops.reductions import (
-    NOT_GIVEN,
     divided,
     mask_for,
     only_output,
     reduce_mean,
     reduced_axes,
     reduced_size,
-    same_shape,
     store_whole,
     total,
 )
-from jitcore.ops.shapes import insert_axes, normalize_axes, normalize_axis, transpose, with_rank
+from jitcore.ops.shapes import (
+    laid_along,
+    normalize_axes,
+    normalize_axis,
+    same_shape,
+    subscripted,
+    transpose,
+    with_rank,
+)
 from jitcore.ops.ufunc import result_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -290,8 +296,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Array:
         )
     number = normalize_axis(axis, values.ndim)
     if x is not None and as_array(x).ndim == 1:
-        dx = insert_axes(as_array(np.diff(as_array(x))), [k for k in range(values.ndim) if k != number])
+        dx = laid_along(as_array(np.diff(as_array(x))), number, values.ndim)
     elif x is not None:
         dx = np.diff(as_array(x), axis=axis)
-    before = (slice(None),) * number
-    return total(dx * (values[(*before, slice(1, None))] + values[(*before, slice(-1))]) / 2.0, axis)
+    later, earlier = (subscripted(values, number, part) for part in (slice(1, None), slice(-1)))
+    return total(dx * (later + earlier) / 2.0, axis)

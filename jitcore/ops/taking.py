@@ -23,7 +23,7 @@ from jitcore.ops.library import implements
 from jitcore.ops.masking import Selection, as_mask, flatnonzero, flattened, running_count, unraveled
 from jitcore.ops.reductions import store_whole
 from jitcore.ops.shapes import as_extents, normalize_axis
-from jitcore.ops.ufunc import Ufunc, as_type, result_type
+from jitcore.ops.ufunc import Ufunc, as_type, require_cast, result_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import as_array, check, elementwise
@@ -33,11 +33,7 @@ def cast_by_rule(item: Any, dtype: DType, rule: Any) -> Array:
     """`item` as `dtype`, which NumPy only allows under `rule` if it is an array already."""
     if not isinstance(item, Array | np.ndarray) or getattr(item, "kind", Kind.ARRAY) is not Kind.ARRAY:
         return assigned_value(item, dtype)
-    if not np.can_cast(item.dtype, dtype.numpy, rule):
-        message = (
-            f"Cannot cast array data from {item.dtype!r} to {dtype.numpy!r} according to the rule '{rule}'"
-        )
-        raise error_like(TypeError, message)
+    require_cast(item.dtype, dtype.numpy, rule)
     return primitives.converted(as_array(item), dtype)
 
 

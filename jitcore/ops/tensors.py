@@ -13,7 +13,6 @@ from jitcore.ir.dtypes import BOOL, INT64, dtype_of, same_size
 from jitcore.ir.expr import Expr
 from jitcore.ops import arithmetic, shapes
 from jitcore.ops.folds import neutral, running_fold, widened
-from jitcore.ops.joining import same_shapes
 from jitcore.ops.options import (
     Activation,
     Integers,
@@ -26,6 +25,7 @@ from jitcore.ops.options import (
     single_axis,
 )
 from jitcore.ops.rearranging import flip
+from jitcore.ops.shapes import same_shape
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import Operator, op
@@ -96,7 +96,7 @@ def floor_mod(x: Array, y: Array) -> Any:
 @op(builtin="ADD_N", options_table="AddNOptions")
 def add_n(first: Array, *others: Array) -> Any:
     require_one_type(first, *others)
-    alike = same_shapes([item.extents for item in (first, *others)])
+    alike = same_shape(*[item.extents for item in (first, *others)])
     primitives.check(alike, ValueError, "the operands must have one shape")
     return sum(others, first)
 
@@ -146,7 +146,7 @@ def select(condition: Array, x: Array, y: Array) -> Array:
         raise error_like(TypeError, f"the condition must be bool, not {condition.dtype}")
     if any(extent != 1 for item in (condition, x, y) for extent in item.extents):
         leading = x.extents[: condition.ndim] if condition.ndim < 2 else x.extents
-        fits = scalar.all_of([same_shapes([x.extents, y.extents]), same_shapes([condition.extents, leading])])
+        fits = scalar.all_of([same_shape(*[x.extents, y.extents]), same_shape(*[condition.extents, leading])])
         text = primitives.shape_text(condition.extents, x.extents, y.extents)
         primitives.check(fits, ValueError, f"cannot select with the shapes {text}")
     rows = shapes.insert_axes(condition, range(condition.ndim, x.ndim))

@@ -13,11 +13,10 @@ from jitcore.ir.dtypes import dtype_of
 from jitcore.ir.expr import Expr, Index
 from jitcore.ops.conversion import require_cpu
 from jitcore.ops.creation import new_order
-from jitcore.ops.joining import same_shapes
 from jitcore.ops.layout import in_order
 from jitcore.ops.library import implements
 from jitcore.ops.ranges import counting
-from jitcore.ops.shapes import as_size, new_shape, normalize_axis, ravel, read_only
+from jitcore.ops.shapes import as_size, new_shape, normalize_axis, ravel, read_only, same_shape
 from jitcore.ops.ufunc import as_type
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
@@ -127,7 +126,7 @@ def fill_diagonal(a: Array, val: Any, wrap: bool = False) -> None:
     if a.ndim < 2:
         raise error_like(ValueError, "array must be at least 2-d")
     if a.ndim > 2:
-        cubic = same_shapes([[extent] for extent in a.extents])
+        cubic = same_shape(*[[extent] for extent in a.extents])
         primitives.check(cubic, ValueError, "All dimensions of input must be of equal length")
     elif wrap and not index.proves(a.extents[0] <= a.extents[1] + 1):
         raise UnsupportedError("fill_diagonal cannot wrap around a tall matrix")
@@ -149,7 +148,7 @@ def diag_indices(n: Any, ndim: int = 2) -> tuple[Array, ...]:
 def diag_indices_from(arr: Array) -> tuple[Array, ...]:
     if arr.ndim < 2:
         raise error_like(ValueError, "input array must be at least 2-d")
-    cubic = same_shapes([[extent] for extent in arr.extents])
+    cubic = same_shape(*[[extent] for extent in arr.extents])
     primitives.check(cubic, ValueError, "All dimensions of input must be of equal length")
     return diag_indices(arr.extents[0], arr.ndim)
 

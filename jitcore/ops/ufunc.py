@@ -11,7 +11,7 @@ import numpy as np
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import scalar
 from jitcore.ir.dtypes import FLOAT16, FLOAT32, INT64, DType, dtype_of
-from jitcore.ir.expr import Expr
+from jitcore.ir.expr import Expr, Index
 from jitcore.ops.library import implements
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
@@ -32,6 +32,21 @@ def result_type(*items: Any) -> DType:
     return dtype_of(np.result_type(*samples))
 
 
+def require_cast(
+    source: np.dtype[Any], target: np.dtype[Any], casting: Any, role: str = "array data"
+) -> None:
+    if not np.can_cast(source, target, casting):
+        message = f"Cannot cast {role} from {source!r} to {target!r} according to the rule '{casting}'"
+        raise error_like(TypeError, message)
+
+
+def require_in_bounds(value: Index, dtype: DType, is_unused: Expr | bool = False) -> None:
+    """Checks that an integer `dtype` holds the Python int `value`."""
+    low, high = dtype.limits
+    fits = scalar.all_of([value >= low, value <= min(high, INT64.limits[1])]) | scalar.truth(is_unused)
+    primitives.check(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", value)
+
+
 def as_type(item: Any, dtype: DType) -> Array:
     """`item` converted to `dtype`. A Python int has to fit, as in NumPy."""
     if weak_type(item) is int and dtype.is_integer:
@@ -39,9 +54,7 @@ def as_type(item: Any, dtype: DType) -> Array:
         if isinstance(item, int) and not low <= item <= high:
             raise error_like(OverflowError, f"Python integer {item} out of bounds for {dtype}")
         if isinstance(item, Array) and dtype is not INT64:
-            value = primitives.as_index(item)
-            fits = scalar.all_of([value >= low, value <= min(high, INT64.limits[1])])
-            primitives.check(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", value)
+            require_in_bounds(primitives.as_index(item), dtype)
     if type(item) in primitives.PYTHON_SCALARS:
         return primitives.from_expr(
             scalar.constant(dtype, float(item) if weak_type(item) is int and not dtype.is_integer else item)
@@ -55,11 +68,7 @@ def store_result(result: Array, out: Any, where: Any = True, casting: Any = "sam
         return result
     if not isinstance(out, Array) or out.kind is not Kind.ARRAY:
         raise error_like(TypeError, "return arrays must be of ArrayType")
-    if not np.can_cast(result.dtype, out.dtype, casting):
-        raise error_like(
-            TypeError,
-            f"Cannot cast output from {result.dtype!r} to {out.dtype!r} with casting rule '{casting}'",
-        )
+    require_cast(result.dtype, out.dtype, casting, "output")
     if result.ndim > out.ndim:
         shapes = primitives.shape_text(out.extents), primitives.shape_text(result.extents)
         raise error_like(

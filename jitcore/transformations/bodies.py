@@ -13,7 +13,7 @@ from jitcore.frontend.mutation import created
 from jitcore.frontend.text import map_members, members_of
 from jitcore.ir import graph
 from jitcore.ir.graph import Region, Value
-from jitcore.ops.reductions import same_shape
+from jitcore.ops.shapes import same_shape
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Scope, Storage, current

@@ -93,12 +93,13 @@ def test_parts_follow_writes_to_their_array(quick_backend):
     check(run, waves(5), 20, backend=quick_backend)
 
 
-def test_writing_through_a_part_is_refused():
-    def run(z):
-        z.imag[0] = 1
+def test_a_part_is_written_through_slices_but_not_index_arrays():
+    def run(z, key):
+        z.imag[key] = 1
 
+    check(run, waves(3), slice(1, None))
     with pytest.raises(UnsupportedError, match="imag"):
-        jitcore.jit(run, strict=True)(waves(3))
+        jitcore.jit(run, strict=True)(waves(3), np.array([2, 0]))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

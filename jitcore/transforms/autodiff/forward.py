@@ -15,6 +15,9 @@ from jitcore.transforms.autodiff.markers import cotangents_by_rule, marker_of, o
 from jitcore.transforms.autodiff.reverse import pull_back
 from jitcore.transforms.fragments import Cloner, tidied
 
+# Their other inputs are masks and indices.
+_LINEAR_INPUTS: dict[type, int] = {graph.Gather: 1, graph.Scatter: 2}
+
 
 def push_forward(region: Region, tangents: Mapping[Value, Value], targets: Sequence[Value]) -> list[Value]:
     """Emits `region`, which is used up, and gives the tangents of `targets` from those of some parameters."""
@@ -61,13 +64,7 @@ class _Sweep:
             ]
         else:
             # The rest is linear in its leading inputs.
-            count = (
-                1
-                if isinstance(node, graph.Gather)
-                else 2
-                if isinstance(node, graph.Scatter)
-                else len(node.inputs)
-            )
+            count = _LINEAR_INPUTS.get(type(node), len(node.inputs))
             inputs = [*map(self.tangent, node.inputs[:count]), *node.inputs[count:]]
             emission.keep(
                 linear := replace(node, inputs=inputs, outputs=[value.like() for value in node.outputs])

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import error_like
-from jitcore.ir import graph, scalar
+from jitcore.ir import graph
 from jitcore.ir.dtypes import FLOAT16
 from jitcore.ir.graph import Node
 from jitcore.ops.catalogue import ufunc_operators
 from jitcore.ops.library import display_name
-from jitcore.ops.reductions import same_shape
+from jitcore.ops.shapes import one_or_all, same_shape
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.operator import Operator
@@ -79,10 +79,6 @@ def library_rule(node: Node) -> Rule | None:
     return None if formula is None or dtype is FLOAT16 else functools.partial(_of_ufunc, formula)
 
 
-def _one_or_all(arrays: Sequence[Array]) -> Any:
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)
-
-
 def _fitted(cotangent: Any, operand: Array) -> Array:
     """`cotangent` in the type of `operand`, summed along the axes that `operand` was broadcast along."""
     array = primitives.as_array(cotangent)
@@ -105,7 +101,7 @@ def _of_ufunc(
     results: Sequence[Array],
     operands: Sequence[Array],
 ) -> list[Array]:
-    return [*map(_fitted, formula(_one_or_all(cotangents), _one_or_all(results), *operands), operands)]
+    return [*map(_fitted, formula(one_or_all(cotangents), one_or_all(results), *operands), operands)]
 
 
 def _of_operator(
@@ -116,7 +112,7 @@ def _of_operator(
     operands: Sequence[Array],
 ) -> list[Array | None]:
     arguments = [None if slot is None else operands[slot] for slot in node.arguments]
-    returned = backward(_one_or_all(cotangents), _one_or_all(results), *arguments, **node.options)
+    returned = backward(one_or_all(cotangents), one_or_all(results), *arguments, **node.options)
     shares, role = (
         returned if isinstance(returned, tuple) else (returned,),
         f"the derivative of {node.operator.name}",
@@ -139,7 +135,7 @@ def _of_operator(
         if not was_broadcast:
             shapes = primitives.shape_text(array.extents), primitives.shape_text(operand.extents)
             message = "{} has shape {} for an operand of shape {}".format(role, *shapes)
-            primitives.check(scalar.truth(same_shape(array.extents, operand.extents)), ValueError, message)
+            primitives.check(same_shape(array.extents, operand.extents), ValueError, message)
             array = array.viewed(operand.extents, lambda *at: at)
         answers.append(_fitted(array, operand))
     return answers
@@ -150,7 +146,7 @@ def _of_callback(
 ) -> list[Array | str]:
     assert node.arguments is not None
     rule, (arguments, keywords) = RULES[node.operator], node.arguments(operands)
-    call = inspect.signature(rule).bind(_one_or_all(cotangents), _one_or_all(results), *arguments, **keywords)
+    call = inspect.signature(rule).bind(one_or_all(cotangents), one_or_all(results), *arguments, **keywords)
     given = call.args[2:]
     shares = rule(*call.args, **call.kwargs) if isinstance(given[0], Array) else ()
     found = {id(item): share for item, share in zip(given, shares, strict=False)}

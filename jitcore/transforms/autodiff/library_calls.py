@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from jitcore.ir import scalar
-from jitcore.ir.dtypes import DType
 from jitcore.ir.expr import Index
 from jitcore.ops.complex_math import partwise
 from jitcore.ops.shapes import normalize_axes, replaced
+from jitcore.ops.triangles import eye
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.transforms.autodiff import scalars
@@ -47,20 +47,21 @@ def _adjoint(a: Any) -> Any:
     return np.conj(a).mT
 
 
-def _identity(size: Index, dtype: DType) -> Any:
-    return primitives.iota([size, size], lambda i, j: scalar.cast(scalar.equal(i, j), dtype))
+def _identity(like: Array) -> Any:
+    """The identity matrix with the type and the last extent of `like`."""
+    return eye(like.extents[-1], dtype=like.dtype)
 
 
 def _on_triangle(change: Any, is_upper: bool) -> Any:
     """The cotangent of a Hermitian matrix that is read from one triangle."""
     both = change + _adjoint(change)
-    halved = both * _identity(both.extents[-1], both.element_type) / 2
+    halved = both * _identity(both) / 2
     return (np.triu(both) if is_upper else np.tril(both)) - halved
 
 
 def _inverse_gaps(values: Any) -> Any:
     """`1 / (values[j] - values[i])`, and zero on the diagonal."""
-    is_diagonal = _identity(values.extents[-1], values.element_type) == 1
+    is_diagonal = _identity(values) == 1
     return np.where(is_diagonal, 0, 1 / (values[..., None, :] - values[..., None]))
 
 
@@ -101,7 +102,7 @@ def _log_determinant(cotangents: Any, results: Any, a: Any) -> Sequence[Any]:
 def _cholesky(cotangent: Any, factor: Any, a: Any, upper: bool = False) -> Sequence[Any]:
     lower, change = (_adjoint(factor), _adjoint(cotangent)) if upper else (factor, cotangent)
     middle = _adjoint(lower) @ change
-    middle = np.tril(middle) - middle * _identity(a.extents[-1], a.element_type) / 2
+    middle = np.tril(middle) - middle * _identity(a) / 2
     change = np.linalg.solve(_adjoint(lower), _adjoint(np.linalg.solve(_adjoint(lower), middle)))
     return (_on_triangle(change, upper),)
 
@@ -140,11 +141,7 @@ def _singular_system(
     if not compute_uv:
         return _singular_values(cotangents, results, a)
     (left, values, right), (left_change, value_change, right_change) = results, cotangents
-    rows, columns, identity = (
-        values[..., None],
-        values[..., None, :],
-        _identity(values.extents[-1], a.element_type),
-    )
+    rows, columns, identity = values[..., None], values[..., None, :], _identity(left)
     left_turn, right_turn = _adjoint(left) @ left_change, right @ _adjoint(right_change)
     turns = (left_turn - _adjoint(left_turn)) * columns + rows * (right_turn - _adjoint(right_turn))
     middle = product(turns, _inverse_gaps(values * values)) + identity * value_change[..., None]
@@ -161,7 +158,7 @@ def _orthogonal_triangular(cotangents: Any, results: Any, a: Any, mode: str = "r
     (q, r), (q_change, r_change) = results, cotangents
     middle = r @ _adjoint(r_change) - _adjoint(q_change) @ q
     lower = np.tril(middle, -1)
-    middle = lower + _adjoint(lower) + np.real(middle) * _identity(r.extents[-1], r.element_type)
+    middle = lower + _adjoint(lower) + np.real(middle) * _identity(r)
     return (_adjoint(np.linalg.solve(r, _adjoint(q_change + q @ middle))),)
 
 
