@@ -12,6 +12,11 @@ from jitcore.ir.origin import operation_names
 from jitcore.ir.printer import Printer
 
 
+def lines_of(listing: Listing) -> list[str]:
+    options = [f"build options: {' '.join(listing.options)}"] if listing.options else []
+    return [*options, listing.source.rstrip()]
+
+
 @dataclass(frozen=True)
 class Explanation:
     """Print it for the whole story. `kernels` names each kernel by its family and source line."""
@@ -80,8 +85,7 @@ class Explanation:
     def __str__(self) -> str:
         lines = [self.summary()]
         for listing in self.listings:
-            options = [f"build options: {' '.join(listing.options)}"] if listing.options else []
-            lines += ["", f"--- {listing.title}", *options, listing.source.rstrip()]
+            lines += ["", f"--- {listing.title}", *lines_of(listing)]
         return "\n".join(lines)
 
     __repr__ = __str__

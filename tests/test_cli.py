@@ -25,6 +25,10 @@ import jitcore
 def scale(x, y, *, by=1):
     return (x + y) * by
 
+@jitcore.op(custom="Double")
+def double(x):
+    return x * 2
+
 if __name__ == "__main__":
     raise SystemExit("only when run as a script")
 """
@@ -96,10 +100,28 @@ def test_run(inputs, files):
     result = command(f"run model.circle {inputs} --backend llvm --output out.npz")
     assert result.exit_code == 0
     first, second = result.output.splitlines()
-    assert first.startswith(f"out0: (3, 4) float32 [{(X - Y)[0, 0]!s} ") and first.endswith(" ...]")
+    assert first.startswith(f"out0: (3, 4) float32 [{(X - Y)[0, 0]!s} ") and first.endswith(
+        f" ...], largest {(X - Y).max()!s} at {np.argwhere((X - Y).max() == X - Y)[0].tolist()}"
+    )
     assert second.startswith("out1: () float32 [")
     with np.load("out.npz") as written:
         assert_same(dict(written), {"out0": X - Y, "out1": np.asarray(X.sum())})
+
+
+def test_custom_operators_come_from_a_file(files):
+    double = jitcore.op(lambda x: x + x, custom="Double")
+    jitcore.save(jitcore.jit(lambda x: double(x) + 1).trace(X), "custom.circle")
+    assert "CUSTOM Double" in command("run custom.circle x.npy").output
+    assert command("run custom.circle x.npy --custom user.py -o out.npy").exit_code == 0
+    assert_same(np.load("out.npy"), X * 2 + 1)
+    assert command("bench custom.circle --custom user.py --seconds 0.01").exit_code == 0
+    assert "unsupported" not in command("inspect custom.circle --custom user.py").output
+    assert "json has no function with @jitcore.op" in command("run custom.circle --custom json").output
+
+
+def test_bench_asks_for_the_name_of_the_function(files):
+    result = command("bench user.py")
+    assert result.exit_code == 2 and "as in user.py:main" in result.output
 
 
 def test_one_input_and_one_output_need_no_names(files):

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import copy
 import functools
-import importlib
 import inspect
-import runpy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 import jitcore
 from jitcore.api import Jitted
 from jitcore.cli.inputs import function_arguments, model_inputs
+from jitcore.cli.sources import function_at
 from jitcore.tools.timing import Timing
+from jitcore.tracing.operator import Operator
 
 NUMPY = "numpy"
 _PROGRESS_STEPS = 100
@@ -26,19 +27,21 @@ Maker = Callable[[str | None], functools.partial[Any]]
 
 
 def is_function(target: str) -> bool:
+    if target.endswith(".py"):
+        raise click.UsageError(f"name the function to time, as in {target}:main")
     return ":" in target and not Path(target).exists()
 
 
-def model_calls(path: str, words: Sequence[str]) -> Maker:
+def model_calls(path: str, words: Sequence[str], custom: Mapping[str, Operator]) -> Maker:
     def make(backend: str | None) -> functools.partial[Any]:
-        model = jitcore.load(path, backend)
+        model = jitcore.load(path, backend, custom=custom)
         return functools.partial(model, *model_inputs(model, words))
 
     return make
 
 
 def function_calls(target: str, words: Sequence[str]) -> Maker:
-    function, given = _imported(target), function_arguments(words)
+    function, given = function_at(target), function_arguments(words)
     try:
         inspect.signature(function).bind(*given[0], **given[1])
     except TypeError as error:
@@ -54,27 +57,14 @@ def function_calls(target: str, words: Sequence[str]) -> Maker:
     return make
 
 
-def _imported(target: str) -> Any:
-    source, _, name = target.rpartition(":")
-    is_file = source.endswith(".py")
-    sys.path.insert(0, str(Path(source).parent.absolute() if is_file else Path.cwd()))  # as Python would
-    try:
-        names = runpy.run_path(source) if is_file else vars(importlib.import_module(source))
-    except ModuleNotFoundError as error:
-        raise click.ClickException(f"{target}: {error}") from None
-    if not callable(names.get(name)):
-        raise click.ClickException(f"{source} has no function called {name}")
-    return names[name]
-
-
 def timed(make: Maker, backend: str | None, seconds: float) -> Timing:
     """A terminal is shown the progress meanwhile."""
     call = make(backend)
     bar = click.progressbar(
         length=_PROGRESS_STEPS, label=backend or "jitcore", file=sys.stderr, hidden=not sys.stderr.isatty()
     )
-    # Functions that the plain one calls may be jitted as well.
-    with bar, jitcore.Environment(disable=backend == NUMPY):
+    # Functions that the plain one calls may be jitted as well. Random inputs make many overflow.
+    with bar, jitcore.Environment(disable=backend == NUMPY), np.errstate(all="ignore"):
         return jitcore.measure(
             call, seconds=seconds, progress=lambda done: bar.update(int(done * _PROGRESS_STEPS) - bar.pos)
         )

@@ -9,17 +9,27 @@ from typing import Any
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 import jitcore
 from jitcore.cli import bench as benchmarks
 from jitcore.cli import survey
 from jitcore.cli.inputs import model_inputs
+from jitcore.cli.sources import custom_operators
 from jitcore.compiler import Compiler
 from jitcore.demo import report
 from jitcore.serialize import summary
+from jitcore.tracing.operator import Operator
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _VALUES_SHOWN = 6
+_custom = click.option(
+    "--custom",
+    metavar="FILE.py",
+    multiple=True,
+    callback=lambda context, parameter, sources: custom_operators(sources),
+    help="A file or module whose @jitcore.op(custom=...) functions serve the model's CUSTOM operators.",
+)
 
 
 class _Commands(click.Group):
@@ -55,16 +65,20 @@ def demo() -> None:
 
 @main.command()
 def devices() -> None:
-    """List the backends and devices, and say which would be chosen and why."""
+    """List the backends and devices, and which would be chosen."""
     click.echo("\n".join(survey.lines()))
 
 
 @main.command()
 @click.argument("model_file", metavar="MODEL", type=_FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
-def inspect(model_file: Path, as_json: bool) -> None:
-    """List the operators, options, tensors and sizes of a model, and what keeps it from running."""
-    described = jitcore.load(model_file).summary()
+@_custom
+def inspect(model_file: Path, as_json: bool, custom: dict[str, Operator]) -> None:
+    """List a model's operators, options and tensors.
+
+    It also says what, if anything, keeps the model from running.
+    """
+    described = jitcore.load(model_file, custom=custom).summary()
     click.echo(json.dumps(described) if as_json else "\n".join(summary.lines(described)))
 
 
@@ -72,7 +86,10 @@ def inspect(model_file: Path, as_json: bool) -> None:
 @click.argument("source", metavar="IN", type=_FILE)
 @click.argument("target", metavar="OUT", type=_FILE)
 def convert(source: Path, target: Path) -> None:
-    """Save a model again: as TFLite if OUT ends in .tflite, and otherwise as Circle."""
+    """Save a model again, as Circle or TFLite.
+
+    It is TFLite if OUT ends in .tflite.
+    """
     jitcore.save(jitcore.load(source), target)
 
 
@@ -87,14 +104,21 @@ def convert(source: Path, target: Path) -> None:
     type=_FILE,
     help="A .npz file for out0, out1, ..., or a .npy file for one.",
 )
-def run(model_file: Path, inputs: Sequence[str], backend: str | None, output: Path | None) -> None:
+@_custom
+def run(
+    model_file: Path,
+    inputs: Sequence[str],
+    backend: str | None,
+    output: Path | None,
+    custom: dict[str, Operator],
+) -> None:
     """Run a .circle or .tflite model.
 
     INPUTS are .npy files in the order of the model's inputs, NAME=FILE.npy in any order, or .npz files. The
     arrays in those go by the inputs' names, by in0, in1, ..., or by position if they were saved without
     names. Without any INPUTS, the inputs are random, and the same on every run.
     """
-    model = jitcore.load(model_file, backend)
+    model = jitcore.load(model_file, backend, custom=custom)
     is_single = output is not None and output.suffix.lower() == ".npy"
     if is_single and len(model.outputs) != 1:
         raise click.ClickException(
@@ -103,8 +127,7 @@ def run(model_file: Path, inputs: Sequence[str], backend: str | None, output: Pa
     returned = model(*model_inputs(model, inputs))
     results = returned if isinstance(returned, tuple) else (returned,)
     for info, result in zip(model.outputs, results, strict=True):
-        values = " ".join(map(str, result.flat[:_VALUES_SHOWN])) + " ..." * (result.size > _VALUES_SHOWN)
-        click.echo(f"{info.name}: {result.shape} {result.dtype} [{values}]")
+        click.echo(f"{info.name}: {_glimpse(result)}")
     if output is not None:
         arrays: dict[str, Any] = {f"out{number}": result for number, result in enumerate(results)}
         with output.open("wb") as file:
@@ -114,6 +137,15 @@ def run(model_file: Path, inputs: Sequence[str], backend: str | None, output: Pa
                 np.savez(file, **arrays)
 
 
+def _glimpse(array: NDArray[Any]) -> str:
+    """The first values, and of a longer array the largest, which is the answer of a classifier."""
+    text = f"{array.shape} {array.dtype} [{' '.join(map(str, array.flat[:_VALUES_SHOWN]))}"
+    if array.size <= _VALUES_SHOWN:
+        return f"{text}]"
+    place = tuple(map(int, np.unravel_index(array.argmax(), array.shape)))
+    return f"{text} ...], largest {array[place]!s} at {list(place)}"
+
+
 @main.command()
 @click.argument("target")
 @click.argument("inputs", nargs=-1)
@@ -121,8 +153,15 @@ def run(model_file: Path, inputs: Sequence[str], backend: str | None, output: Pa
 @click.option("--seconds", default=1.0, show_default=True, help="How long to time each for.")
 @click.option("--profile", is_flag=True, help="Also print the time of each kernel.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line, in seconds.")
+@_custom
 def bench(
-    target: str, inputs: Sequence[str], backends: Sequence[str], seconds: float, profile: bool, as_json: bool
+    target: str,
+    inputs: Sequence[str],
+    backends: Sequence[str],
+    seconds: float,
+    profile: bool,
+    as_json: bool,
+    custom: dict[str, Operator],
 ) -> None:
     """Time a model, or a function beside plain NumPy.
 
@@ -137,7 +176,11 @@ def bench(
     if profile and as_json:
         raise click.UsageError("--profile prints a table, so it does not go with --json")
     is_function = benchmarks.is_function(target)
-    make = (benchmarks.function_calls if is_function else benchmarks.model_calls)(target, inputs)
+    make = (
+        benchmarks.function_calls(target, inputs)
+        if is_function
+        else benchmarks.model_calls(target, inputs, custom)
+    )
     baseline = None
     contenders: list[str | None] = [*backends] or [None]
     for backend in [benchmarks.NUMPY, *contenders] if is_function else contenders:
@@ -154,7 +197,7 @@ def bench(
 @main.command()
 @click.argument("action", type=click.Choice(["info", "clear"]), default="info")
 def cache(action: str) -> None:
-    """Show where compiled programs are kept and how much they take, or clear them out."""
+    """Show or clear the disk cache of compiled programs."""
     disk = Compiler().cache
     if disk is None:
         raise click.ClickException("the disk cache is off, since JITCORE_COMPILER_CACHE_MAX_TOTAL_SIZE is 0")

@@ -50,14 +50,18 @@ def _gathered(
             raise click.ClickException(f"{word} is not a file, and the inputs are called {', '.join(names)}")
         positional, found = _read_arrays(path)
         if label is not None:
-            if len(arrays := [*positional, *found.values()]) != 1:
-                raise click.ClickException(f"{path}: {label} takes one array, and this has {len(arrays)}")
-            positional, found = [], {label: arrays[0]}
+            positional, found = [], _labelled(label, [*positional, *found.values()], path)
         if repeated := named.keys() & found.keys():
             raise click.ClickException(f"{path}: an earlier file has {', '.join(sorted(repeated))} too")
         unnamed += positional
         named |= found
     return named, unnamed
+
+
+def _labelled(name: str, values: Sequence[Any], source: object) -> dict[str, Any]:
+    if len(values) != 1:
+        raise click.ClickException(f"{source}: {name} takes one array, and this has {len(values)}")
+    return {name: values[0]}
 
 
 def _read_arrays(path: Path) -> tuple[list[NDArray[Any]], dict[str, NDArray[Any]]]:
@@ -90,10 +94,8 @@ def function_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]
             values, named = [*map(_native, values)], {key: _native(item) for key, item in named.items()}
         else:
             values = [_value(text, random)]
-        if name and len(values := [*values, *named.values()]) != 1:
-            raise click.ClickException(f"{text}: {name} takes one array, and this has {len(values)}")
         arguments += [] if name else values
-        keywords |= {name: values[0]} if name else named
+        keywords |= _labelled(name, [*values, *named.values()], text) if name else named
     return arguments, keywords
 
 
