@@ -117,7 +117,7 @@ class _Guarded:
         return super().services(support, None)[0] | own, memory_handler(ctypes.addressof(handler))
 
     def placed(self, constant):
-        return fenced(constant, self.side)
+        return fenced([constant], self.side)[0]
 
     def load(self, artifact, resources):
         executable = super().load(artifact, resources)
