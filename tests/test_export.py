@@ -470,6 +470,13 @@ def blend(x, y, *, weight=0.5, mode="linear"):
     return x * weight + y * (1 - weight) if mode == "linear" else np.maximum(x, y)
 
 
+def test_counts_of_results_are_filled_in(path):
+    def pieces(x):
+        return *jitcore.ops.unpack(x), *jitcore.ops.split_v(x, [1, 3], 1)
+
+    assert_runs(path, pieces, (noise(3, 4, dtype="f4"),))
+
+
 def test_custom_operators_stay_whole(path):
     def function(x):
         for _ in range(50):

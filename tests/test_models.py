@@ -103,5 +103,5 @@ def test_open_batch_size():
 
 
 def test_an_unknown_custom_operator_is_named():
-    with pytest.raises(jitcore.ModelError, match=r"not supported: operators: CUSTOM BatchMatMulV2$"):
+    with pytest.raises(jitcore.ModelError, match=r"not supported: operators: CUSTOM BatchMatMulV2\. Serve "):
         jitcore.load(CORPUS / "one_while_000.circle").explain()

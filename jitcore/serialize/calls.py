@@ -144,6 +144,7 @@ def _as_declared(assembler: Assembler, node: graph.Call, inputs: Sequence[Operan
         for name, parameter in operator.option_parameters.items():
             if isinstance(parameter.default, TensorType):
                 options[name] = assembler.stored(TensorType(options[name]).dtype)
+        options |= dict.fromkeys(schema.RESULT_COUNTS & options.keys(), len(node.outputs))
         if first := next(filter(None, operands), None):
             kernels.require_kernel(operator.builtin, first.dtype)
     results = [assembler.blank(value.dtype.numpy, value.shape) for value in node.outputs]

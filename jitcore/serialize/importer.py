@@ -18,14 +18,12 @@ from jitcore.ops.sizes import Sizes
 from jitcore.ops.subgraphs import densify
 from jitcore.serialize import limits, quantized
 from jitcore.serialize.reader import require_supported
-from jitcore.serialize.schema import constant_operands
+from jitcore.serialize.schema import RESULT_COUNTS, constant_operands
 from jitcore.serialize.subgraph import Operation, Subgraph, Tensor
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind, copy_value
 from jitcore.tracing.builder import Builder, current
 
-# The options that say how many results there are. Each result is traced, so they are compared first.
-_RESULT_COUNTS = {"num", "num_splits"}
 # The shape of an input, and its strides in elements unless it is row-major.
 Layout = tuple[tuple[int, ...], tuple[int, ...] | None]
 
@@ -149,7 +147,8 @@ def _call(operation: Operation, operands: list[Array | None]) -> tuple[Array, ..
         )
         if is_required and all(item is None for item in operands[position:][:1]):
             raise ModelError(f"its input {parameter.name!r} is missing")
-    for name in _RESULT_COUNTS & operation.options.keys() if operator.builtin else ():
+    # Each result is traced, so their number is compared first.
+    for name in RESULT_COUNTS & operation.options.keys() if operator.builtin else ():
         if (count := operation.options[name]) != len(operation.outputs):
             raise ModelError(f"its option {name} is {count}, but it has {len(operation.outputs)} outputs")
     # Unrecorded, DENSIFY leaves a constant for the operators after it to see.

@@ -43,7 +43,11 @@ def read(
 
 def require_supported(subgraph: Subgraph) -> None:
     if subgraph.unsupported:
-        raise ModelError(f"not supported: {listing(subgraph.unsupported)}")
+        is_custom = any(name.startswith("CUSTOM ") for _, name in subgraph.unsupported)
+        advice = (
+            ". Serve a CUSTOM name with load(..., custom={name: op}), or with the command's --custom FILE.py"
+        )
+        raise ModelError(f"not supported: {listing(subgraph.unsupported)}{advice * is_custom}")
     if not subgraph.outputs:
         raise damaged("it has no outputs")
 

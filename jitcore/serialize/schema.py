@@ -19,6 +19,8 @@ CIRCLE, TFLITE = b"CIR0", b"TFL3"
 EXTENDED_CODE = 127
 FORMAT_NAMES = {CIRCLE: "Circle", TFLITE: "TFLite"}
 DTYPES = {member.value: member.dtype for member in TensorType}
+# The options that say how many results there are. A call may leave them at zero, but a file may not.
+RESULT_COUNTS = {"num", "num_splits"}
 # Where TFLite differs from Circle: the numbers of a tensor type and of a kind of quantization,
 TFLITE_UINT4, TFLITE_BLOCKWISE = 20, 2
 # and the slots of a subgraph's debug metadata and of a tensor's external buffer.
