@@ -54,6 +54,25 @@ def test_depthwise_filters(shape, size, stride, dtype):
     assert_same(on_threads(layer, 3)(image, filters), depthwise(image, filters, stride), exact=True)
 
 
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(3, 5, 9), (4, 2, 2), (2, 1, 16)])
+def test_grouped_filters(groups, inputs, outputs):
+    image, filters = whole(2, 9, 11, groups * inputs), whole(groups * outputs, 3, 3, inputs, seed=1)
+    parts = zip(np.split(image, groups, 3), np.split(filters, groups), strict=True)
+    expected = np.concatenate([dense(*pair) for pair in parts], 3)
+    assert_same(on_threads(lambda a, b: ops.conv_2d(a, b), 2)(image, filters), expected, exact=True)
+    model = as_model(filters, image)
+    assert_same(model(image), expected, exact=True)
+    assert any(name.startswith("contraction") for name in model.explain().kernels)
+
+
+@pytest.mark.parametrize(("channels", "multiplier"), [(5, 3), (4, 2), (3, 8)])
+def test_several_filters_for_each_channel(channels, multiplier):
+    image, filters = whole(2, 9, 11, channels), whole(1, 3, 3, channels * multiplier, seed=1)
+    jitted = on_threads(lambda a, b: ops.depthwise_conv_2d(a, b, depth_multiplier=multiplier), 2)
+    assert_same(jitted(image, filters), depthwise(image.repeat(multiplier, 3), filters), exact=True)
+    assert any(name.startswith("contraction") for name in jitted.explain(image, filters).kernels)
+
+
 def block(x, expand, taps, project, again):
     wide = np.maximum(ops.conv_2d(x, expand), -2)
     x = x + ops.conv_2d(np.minimum(ops.depthwise_conv_2d(wide, taps), 3), project)

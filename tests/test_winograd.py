@@ -21,7 +21,12 @@ def is_transformed(function, *arguments):
 
 @pytest.mark.parametrize(
     ("shape", "outputs", "dtype", "threads"),
-    [((1, 19, 23, 16), 21, "f4", 2), ((3, 12, 9, 19), 16, "f8", 2), ((1, 46, 38, 33), 40, "f4", 1)],
+    [
+        ((1, 19, 23, 16), 21, "f4", 2),
+        ((3, 12, 9, 19), 16, "f8", 2),
+        ((1, 46, 38, 33), 40, "f4", 1),
+        ((1, 7, 9, 17), 48, "f4", 3),
+    ],
 )
 def test_whole_numbers_stay_exact(shape, outputs, dtype, threads, vector_backend):
     given = without_zeros(*shape, dtype=dtype), without_zeros(3, 3, shape[3], outputs, dtype=dtype, seed=1)
@@ -30,9 +35,9 @@ def test_whole_numbers_stay_exact(shape, outputs, dtype, threads, vector_backend
     assert is_transformed(jitted, *given)
 
 
-@pytest.mark.parametrize("shape", [(1, 22, 17, 24), (1, 15, 16, 16), (2, 8, 8, 32)])
+@pytest.mark.parametrize("shape", [(1, 22, 17, 24), (1, 15, 16, 16), (2, 8, 8, 32), (1, 5, 6, 40)])
 def test_constant_filters_in_a_model(shape):
-    image, filters = without_zeros(*shape), without_zeros(20, 3, 3, shape[3], seed=1)
+    image, filters = without_zeros(*shape), without_zeros(32, 3, 3, shape[3], seed=1)
     assert_same(as_model(filters, image)(image), dense(image, filters), exact=True)
     assert is_transformed(as_model(filters, image))
     filters[:, 0], image[0, 3, 3] = 0, 1e20

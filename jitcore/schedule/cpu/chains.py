@@ -115,9 +115,11 @@ class _Chain:
         extent, product = stage.extents[0], as_tiled(stage, self.target)
         if not isinstance(extent, int) or (product and product.rows and stage.axes[0] in product.columns):
             return False
-        if fewest_rows(stage, self.target):
-            # Winograd's schedule takes rows in pairs.
-            extent = 1 if extent % 2 else extent // 2
+        if fewest := fewest_rows(stage, self.target):
+            # Winograd's schedule takes rows in pairs, and has its own way to share out a small image.
+            if extent % 2 or extent < fewest * self.target.threads:
+                return False
+            extent //= 2
         rows, threads = math.gcd(self.rows, extent), self.target.threads
         if rows < 2 or -(-rows // threads) * threads > rows * _IMBALANCE:
             return False

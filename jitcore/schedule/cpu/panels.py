@@ -120,13 +120,29 @@ def narrow_source(operand: Expr) -> Load | None:
 
 
 def has_constant_panels(product: Contraction) -> bool:
-    right, axes = product.right, (*product.batch, *product.columns, *product.depth)
+    return _constant_matrices(product) is not None
+
+
+def _constant_matrices(product: Contraction) -> list[Axis] | None:
+    """If the right operand is constant, the axes that choose among its matrices. Some may be those of loops
+    around the product, provided that their matrices hardly overlap."""
+    right, own = product.right, (product.columns[-1], *product.depth)
     if not isinstance(right, Load) or right.buffer.data is None or right.guard is not TRUE:
-        return False
-    sizes = {axis.var: axis.extent for axis in axes if axis.var in right.variables or axis in product.depth}
-    return all(isinstance(n, int) for n in sizes.values()) and sizes.keys() >= {
-        *index.split(right.indices[0])[0]
-    }
+        return None
+    terms = index.split(right.indices[0])[0]
+    known = [axis for axis in (*product.batch, *product.columns[:-1]) if axis.var in terms]
+    around = [term for term in terms if term not in [axis.var for axis in (*known, *own)]]
+    loops = [
+        Axis(var, var.upper + 1)
+        for var in around
+        if isinstance(var, Var) and var.lower == 0 and var.upper is not None
+    ]
+    if len(loops) < len(around) or not all(isinstance(axis.extent, int) for axis in (*loops, *known, *own)):
+        return None
+    reach = index.interval(right.indices[0])
+    is_inside = reach[0] >= 0 and reach[1] < right.buffer.data.size
+    is_compact = index.typical(size_of([*loops, *known, *own])) <= 2 * right.buffer.data.size
+    return [*loops, *known] if not loops or (is_inside and is_compact) else None
 
 
 def constant_values(load: Load, axes: Sequence[Axis]) -> NDArray[Any]:
@@ -246,8 +262,8 @@ class ConstantPanels(Panels):
         """Integers that few tiles use are kept in the fewest bytes, and widened as they are read."""
         super().__init__(product, shape, first)
         right, depth, group = product.right, product.depth, shape.group
-        assert isinstance(right, Load)
-        outer = [axis for axis in (*product.batch, *product.columns[:-1]) if axis.var in right.variables]
+        outer = _constant_matrices(product)
+        assert isinstance(right, Load) and outer is not None
         is_narrow = right.dtype is INT32 and narrow_source(product.left) is not None
         narrower = [INT8] * is_streamed + [INT16] if is_narrow else []
         dtype = next((item for item in narrower if fits(right, item)), right.dtype)

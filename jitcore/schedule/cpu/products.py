@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jitcore.ir.statement import Block, map_statements
 from jitcore.schedule.cpu.chains import fuse_chains
+from jitcore.schedule.cpu.groups import without_groups
 from jitcore.schedule.cpu.narrowing import narrow_operands
 from jitcore.schedule.cpu.summed_loops import join_summed_loops
 from jitcore.schedule.cpu.symmetry import halve_symmetric
@@ -13,5 +14,6 @@ from jitcore.target import CpuTarget
 
 def prepare_products(body: Block, target: CpuTarget) -> Block:
     """Needs flat memory."""
-    body = map_statements(narrow_operands(join_summed_loops(body)), halve_symmetric)
+    body = map_statements(join_summed_loops(body), without_groups)
+    body = map_statements(narrow_operands(body), halve_symmetric)
     return transform_convolutions(fuse_chains(body, target), target)

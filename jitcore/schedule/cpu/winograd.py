@@ -43,8 +43,8 @@ from jitcore.target import CpuTarget
 
 # With fewer channels on either side, the transforms cost what the products save.
 _MIN_CHANNELS = 16
-# Squares that it takes to make up for fetching the filters: from a core's own cache, and from further away.
-_NEAR_SQUARES, _FAR_SQUARES = 8, 24
+# Squares that it takes to make up for fetching the filters: near, from further away, and for packing.
+_NEAR_SQUARES, _FAR_SQUARES, _PACKED_SQUARES = 8, 16, 72
 # How much larger the sum of squares of a pixel's terms may be than that of its channels. It is usually twice.
 _MAX_CANCELLATION = 256
 # Floats of 32 bits in a cache line.
@@ -75,7 +75,7 @@ def fewest_rows(stage: Stage, target: CpuTarget) -> int | None:
     if found is None or stage.axes[0] != found.product.rows[-2]:
         return None
     least = _fewest_rows_of_squares(found, target)
-    return 2 * least if -(-index.typical(found.height) // 2) >= least * target.threads else None
+    return 2 * least if -(-index.typical(found.height) // 2) >= least else None
 
 
 def transform_convolutions(block: Block, target: CpuTarget) -> Block:
@@ -94,7 +94,7 @@ def _fewest_rows_of_squares(found: _Convolution, target: CpuTarget) -> int:
     size = 16 * found.inputs * found.outputs * found.tap.dtype.size
     if found.weights is None:
         # Filters that are too large to be read in place are packed again for each band.
-        squares = _NEAR_SQUARES if size <= 16 * NEAR_BYTES else 3 * _FAR_SQUARES
+        squares = _NEAR_SQUARES if size <= 16 * NEAR_BYTES else _PACKED_SQUARES
     else:
         squares = _NEAR_SQUARES if size <= target.cache_bytes // 2 else _FAR_SQUARES
     return -(-squares // -(-found.width // 2))
@@ -104,12 +104,21 @@ def _in_bands(found: _Convolution, target: CpuTarget) -> Block:
     dtype, rows = found.tap.dtype, index.ceil_divide(found.height, 2)
     least, down = _fewest_rows_of_squares(found, target), index.typical(rows)
     images = index.typical(size_of(found.product.rows[:-2]))
-    if images * (down // least) < target.threads:
+    if down < least:
         return (found.stage,)
     fitting = target.cache_bytes // (32 * found.width * (found.inputs + found.outputs) * dtype.size)
     bands = max(-(-down // max(fitting, least)), -(-target.threads // images))
     bands = min(bands + -bands % target.threads * (images < 4 * target.threads), down // least)
-    band = _Band(found, Cut.of(rows, bands), target.vector_bytes // dtype.size)
+    # Threads that the rows leave over share the filters, and each transforms the pixels for itself.
+    counts = [
+        n for n in range(1, found.outputs // _MIN_CHANNELS + 1) if found.outputs % (n * _MIN_CHANNELS) == 0
+    ] or [1]
+    shares = min(
+        counts, key=lambda n: -(-images * bands * n // target.threads) * (found.outputs // n + _MIN_CHANNELS)
+    )
+    if 2 * images * bands * shares <= target.threads:
+        return (found.stage,)
+    band = _Band(found, Cut.of(rows, bands), Cut.of(found.outputs, shares), target.vector_bytes // dtype.size)
     filters = Buffer.dense("filters", dtype, [16 * found.inputs * found.outputs])
     if found.weights is None:
         is_dense = Var("is_dense", BOOL)
@@ -205,17 +214,18 @@ def _transform_filters(found: _Convolution, filters: Buffer, is_dense: Var) -> S
 
 
 class _Band:
-    """The work on some rows of squares of one image. Squares that stick out repeat the image's last pixels,
-    which only enter the results that are dropped."""
+    """The work on some rows of squares of one image, for a share of the filters. Squares that stick out
+    repeat the image's last pixels, which only enter the results that are dropped."""
 
-    def __init__(self, found: _Convolution, rows: Cut, lanes: int) -> None:
-        self.found, self.rows, self.lanes = found, rows, lanes
+    def __init__(self, found: _Convolution, rows: Cut, share: Cut, lanes: int) -> None:
+        self.found, self.rows, self.share, self.lanes = found, rows, share, lanes
+        self.outputs = index.typical(share.length)
         self.dtype, self.across = found.product.total.dtype, -(-found.width // 2)
         squares = index.interval(rows.longest)[1] * self.across
         # An odd number of cache lines apart, so that the sixteen matrices use different sets.
-        self.steps = [(-(-squares * n // _LINE) | 1) * _LINE for n in (found.inputs, found.outputs)]
+        self.steps = [(-(-squares * n // _LINE) | 1) * _LINE for n in (found.inputs, self.outputs)]
         self.factors, self.terms = (Buffer.dense("squares", self.dtype, [16 * step]) for step in self.steps)
-        self.totals = Buffer.dense("totals", self.dtype, [4 * squares * found.outputs])
+        self.totals = Buffer.dense("totals", self.dtype, [4 * squares * self.outputs])
         self.is_sound = Var("is_sound", BOOL)
 
     def stage(self, filters: Buffer, is_dense: Expr) -> Stage:
@@ -226,11 +236,12 @@ class _Band:
             *self._each_square(self._gather),
         )
         row = Axis.over(index.minimum(2 * self.rows.length, found.height - 2 * self.rows.first))
-        (y, x), (output,) = product.rows[-2:], product.columns
+        (y, x), output = product.rows[-2:], Axis.over(self.outputs, "output")
+        places = {y.var: 2 * self.rows.first + row.var, product.columns[0].var: self.share.first + output.var}
         total = Load(self.totals, [self._place(row.var, x.var) + output.var])
 
         def over_band(body: Block, values: dict[Var, Index]) -> Block:
-            moved = substitute(body, {y.var: 2 * self.rows.first + row.var} | values)
+            moved = substitute(body, places | values)
             return make_stage((row, x, output), moved, label=found.stage.label)
 
         body = (
@@ -244,10 +255,11 @@ class _Band:
             ),
             *over_band(product.epilogue, {product.total: total}),
         )
-        return Stage((*product.rows[:-2], self.rows.axis), body, label=found.stage.label, coarse=True)
+        axes = (*product.rows[:-2], self.rows.axis, self.share.axis)
+        return Stage(axes, body, label=found.stage.label, coarse=True)
 
     def _place(self, row: Index, column: Index) -> Index:
-        return (row * 2 * self.across + column) * self.found.outputs
+        return (row * 2 * self.across + column) * self.outputs
 
     def _each_square(self, body: Callable[[Index, Index], Block]) -> Block:
         return repeat(self.rows.length, lambda y: repeat(self.across, lambda x: body(y, x), "x"), "y")
@@ -279,9 +291,12 @@ class _Band:
     def _multiply(self, filters: Buffer) -> Block:
         found = self.found
         number, square = Axis.over(16, "term"), Axis.over(self.rows.length * self.across, "square")
-        channel, output = Axis.over(found.inputs, "channel"), Axis.over(found.outputs, "output")
+        channel, output = Axis.over(found.inputs, "channel"), Axis.over(self.outputs, "output")
         left = Load(self.factors, [number.var * self.steps[0] + square.var * found.inputs + channel.var])
-        right = Load(filters, [(number.var * found.inputs + channel.var) * found.outputs + output.var])
+        right = Load(
+            filters,
+            [(number.var * found.inputs + channel.var) * found.outputs + self.share.first + output.var],
+        )
         inner = found.stage.body[0]
         assert isinstance(inner, Stage) and inner.reduction
         total = Var("total", self.dtype)
@@ -289,7 +304,7 @@ class _Band:
             inner, axes=(channel,), reduction=Reduction(inner.reduction.combiner, (left * right,), (total,))
         )
         store = Store.at(
-            self.terms, [number.var * self.steps[1] + square.var * found.outputs + output.var], total
+            self.terms, [number.var * self.steps[1] + square.var * self.outputs + output.var], total
         )
         return make_stage((number, square, output), (summed, store), label=found.stage.label)
 
@@ -304,7 +319,7 @@ class _Band:
             )
 
         def vector(channel: Index) -> Block:
-            start = (y * self.across + x) * self.found.outputs + channel
+            start = (y * self.across + x) * self.outputs + channel
             terms = [
                 [Load(self.terms, [start + (4 * a + b) * self.steps[1]]) for b in range(4)] for a in range(4)
             ]
@@ -326,6 +341,6 @@ class _Band:
         is_sound = scalar.all_of(~scalar.any_lane(~(item >= 0)) for item in lane_sums(margins))
         return (
             Assign(margins, (scalar.constant(self.dtype, 0),) * len(margins)),
-            *self._each_vector(self.found.outputs, vector),
+            *self._each_vector(self.outputs, vector),
             Assign.one(self.is_sound, self.is_sound & is_sound),
         )
