@@ -25,7 +25,11 @@ class KernelGenerator:
         self.lines = self.pick(*families)()
 
     def source(self):
-        lines = ["n, m, d = len(ns), len(ms), len(ds)", *self.lines, f"return [{', '.join(self.results)}]"]
+        sizes = ["n, m, d = len(ns), len(ms), len(ds)"]
+        if self.seed % 7 == 0:  # the sizes come from data
+            sizes += ["n, m = n + int(ns[0]), m + int(ms[0])"]
+            sizes += [f"{name} = {name}[:{', :'.join(shape)}]" for name, shape in self.arrays.items()]
+        lines = [*sizes, *self.lines, f"return [{', '.join(self.results)}]"]
         header = f"def program({', '.join([*self.arrays, 'ns', 'ms', 'ds', 'k'])}):"
         return "\n".join([header, *indented(lines), ""])
 
@@ -48,7 +52,7 @@ class KernelGenerator:
             # One of these may be out of range as an index, and the other decides every comparison.
             stranger = np.nan if arrays[one].dtype.kind == "f" and twist > 0.87 else 55
             arrays[one].flat[numbers.integers(arrays[one].size, size=2)] = stranger
-        return *arrays, *(np.zeros(sizes[name], "u1") for name in "nmd"), chance.choice([0, 1, 3, 4, 7, 12])
+        return *arrays, *(np.zeros(sizes[name], "i8") for name in "nmd"), chance.choice([0, 1, 3, 4, 7, 12])
 
     def pick(self, *choices):
         return self.random.choice(choices)

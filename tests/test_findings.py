@@ -15,3 +15,11 @@ def test_maximum_of_masked_bytes_between_kernels():
         return w[:, None, None] + (v[:, None] + v)
 
     check(program, digits(10, 10, dtype="u1"), digits(10, dtype="u1"), digits(59, dtype="u1"))
+
+
+def test_scratch_of_a_size_that_comes_from_data(backend):
+    def program(x, scale):
+        n = int(x[0]) * scale
+        return np.cumsum(np.ones((n, n)) * x[1], axis=0)
+
+    check(program, np.array([2.0, 3.0]), 40, backend=backend)

@@ -21,7 +21,7 @@ from jitcore.ir.statement import (
     relocate,
     writes_of,
 )
-from jitcore.lower.buffers import bounded_size
+from jitcore.lower.buffers import bounded_size, close_bound
 
 # Scratch slices start on their own cache line, so that workers do not share one.
 _SCRATCH_ALIGNMENT = 64
@@ -51,7 +51,7 @@ def outline(
         if buffer.space is not Space.TEMPORARY:
             own.append(Allocate(buffer))
             continue
-        size = bounded_size(buffer, known)
+        size = close_bound(buffer, known)
         if size is None:
             size = bounded_size(buffer, known | {var for var in passed if isinstance(var, Var)})
         if size is None:
