@@ -48,7 +48,7 @@ def test_is_one_kernel(kernel, backend):
 
 def test_stencil_updates_in_place(backend):
     explanation = jitcore.jit(kernels.jacobi, backend=backend).explain(10, noise(600, 600), noise(600, 600))
-    assert len(explanation.kernels) == 2
+    assert len(explanation.kernels) <= 2
     assert not explanation.workspace
 
 

@@ -7,12 +7,13 @@ import pytest
 
 import jitcore
 from jitcore import pipeline
+from jitcore.ir.expr import loads_in
 from jitcore.ir.printer import Printer
 from jitcore.ir.stage import Stage, StageProgram
-from jitcore.ir.statement import For, Order, all_statements
+from jitcore.ir.statement import For, Order, all_expressions, all_statements
 
 from .ops.agreement import check_each
-from .support import check, noise
+from .support import assert_same, check, noise
 
 
 class Passes:
@@ -313,3 +314,48 @@ def test_a_fill_leaves_out_what_is_overwritten(passes):
     check_each(differences, calls, exact=True)
     check(differences, np.asfortranarray(noise(200, 301)), 3, exact=True)
     assert "trim_overwritten" in passes.changed
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "?", "c8"])
+def test_selected_elements_are_packed_in_vectors(dtype):
+    def selected(x, y):
+        return x[y > 0], np.nonzero(y > 1), x[y > 9], x[y > -9]
+
+    with jitcore.Environment(cpu_threads=3):
+        check_each(selected, [(whole(n, dtype=dtype), noise(n)) for n in (200_003, 512, 1025, 3)], exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i4", "i8"])
+def test_indices_from_data_wrap_and_are_checked_in_every_lane(dtype):
+    def looked_up(table, at):
+        totals = np.zeros(len(table))
+        np.add.at(totals, at, 1)
+        return table[at], table[at].sum(), totals
+
+    table, at = whole(100), np.arange(1003).astype(dtype) % 100
+    jitted = check(looked_up, table, at, exact=True)
+    for position in (0, 13, 1002):
+        for value in (-1, -100, 100, -101):
+            changed = at.copy()
+            changed[position] = value
+            if -100 <= value < 100:
+                assert_same(jitted(table, changed), looked_up(table, changed), exact=True)
+            else:
+                with pytest.raises(IndexError, match=f"index {value} is out of bounds"):
+                    jitted(table, changed)
+
+
+def test_a_recurrence_through_memory_stays_in_registers(passes, quick_backend):
+    def filtered(x, y):
+        for i in range(2, len(x)):
+            y[i] = x[i] + 0.5 * y[i - 1] - 0.25 * y[i - 2]
+            x[i] = y[i - 1] - y[i]
+
+    check_each(filtered, [(noise(n), noise(n, seed=1)) for n in (1000, 3, 2, 1)], quick_backend, exact=True)
+    (loop,) = (item for item in passes.statements if isinstance(item, For))
+    assert len({load for load in loads_in(all_expressions(loop.body)) if load.buffer.name == "y"}) <= 1
+
+
+def test_small_terms_are_summed_in_32_bits_only_where_they_fit():
+    x = np.full(70_001, 2**15 - 1, "i2")
+    check(lambda x: (x.sum(), x[:65_000].sum(), (x > 0).sum(), x.astype("u1").sum()), x, exact=True)

@@ -232,6 +232,15 @@ class AnyLane(Expr):
         return cls._intern(BOOL, (vector,), None, lanes=1)
 
 
+class LaneCount(Expr):
+    """How many lanes of a vector of booleans are true."""
+
+    __slots__ = ()
+
+    def __new__(cls, vector: Expr) -> Self:
+        return cls._intern(INDEX, (vector,), None, lanes=1)
+
+
 class Load(Expr):
     """An element of a buffer. Where `guard` is false, memory is not touched and the value is zero."""
 

@@ -358,7 +358,9 @@ def _interval(expr: Expr) -> tuple[int, int]:
         case Apply(operation="cast", operands=(source,)) if source.dtype.kind in "biu":
             if low <= interval(source)[0] and interval(source)[1] <= high:
                 return interval(source)
-        case Apply(operation=operation, operands=(*_, left, right)) if expr.dtype is INDEX:
+        case Apply(operation=operation, operands=(*_, left, right)) if (
+            expr.dtype is INDEX or operation == "select"
+        ):
             (a, b), (c, d) = interval(left), interval(right)
             if operation == "multiply":
                 corners = [a * c, a * d, b * c, b * d]

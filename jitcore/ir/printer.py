@@ -10,7 +10,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from jitcore.ir import graph
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
-from jitcore.ir.expr import TRUE, Affine, AnyLane, Apply, Const, Expr, Index, Lane, Load, Shuffle, Var, walk
+from jitcore.ir.expr import (
+    TRUE,
+    Affine,
+    AnyLane,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Lane,
+    LaneCount,
+    Load,
+    Shuffle,
+    Var,
+    walk,
+)
 from jitcore.ir.index import Axis
 from jitcore.ir.loop import Kernel, Launch, LoopProgram
 from jitcore.ir.stage import Reduction, StageProgram
@@ -91,8 +105,8 @@ class Printer:
                     return affine_text(node, operands)
                 case Shuffle():
                     return f"shuffle({operands[0]}, {list(node.selection)})"
-                case AnyLane():
-                    return f"any({operands[0]})"
+                case AnyLane() | LaneCount():
+                    return f"{'any' if isinstance(node, AnyLane) else 'count'}({operands[0]})"
                 case Load():
                     guard = "" if node.guard is TRUE else f" if {operands[-1]}"
                     return f"{self._names(node.buffer)}[{', '.join(operands[:-1])}{guard}]"

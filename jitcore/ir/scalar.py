@@ -1,6 +1,6 @@
 """The scalar operations that every backend spells, and the constructors that simplify them.
 
-Simplification never changes a result: floats are folded only when all operands are constant, and
+Simplification never changes a result: floats keep their roundings and signs, and
 integers wrap. Arithmetic is defined on machine types alone; float16 and complex values are taken apart
 with `parts` or `cast`, computed on, and put together again.
 """
@@ -27,6 +27,7 @@ from jitcore.ir.expr import (
     Expr,
     Index,
     Lane,
+    LaneCount,
     Load,
     Operand,
     Shuffle,
@@ -139,7 +140,7 @@ def apply(operation: str, *arguments: Operand) -> Expr:
     if dtype.kind not in kinds or dtype.is_compound or operation in ("floordiv", "mod"):
         raise InternalError(f"{operation} is not defined on {dtype}")
     result = BOOL if operation in COMPARISONS else dtype
-    simpler = None if dtype.is_float else _simplify_exact(operation, operands)
+    simpler = (_simplify_float if dtype.is_float else _simplify_exact)(operation, operands)
     if simpler is None and fold and all(isinstance(operand, Const) for operand in operands):
         with np.errstate(all="ignore"):
             return Const(result, fold(*map(_as_numpy, operands)).item())
@@ -149,6 +150,15 @@ def apply(operation: str, *arguments: Operand) -> Expr:
 def _as_numpy(expr: Expr) -> Any:
     assert isinstance(expr, Const)
     return expr.dtype.numpy.type(expr.value)
+
+
+def _simplify_float(operation: str, operands: tuple[Expr, ...]) -> Expr | None:
+    """A sum starts from zero, which only changes a term that is a negative zero."""
+    if operation == "add" and isinstance(operands[0], Const) and operands[0].value == 0:
+        term = operands[1]
+        if is_apply(term, "abs", "exp") or (is_apply(term, "multiply") and len({*term.operands}) == 1):
+            return term
+    return None
 
 
 def _simplify_exact(operation: str, operands: tuple[Expr, ...]) -> Expr | None:
@@ -228,6 +238,11 @@ def rarely(condition: Expr, unusual: Expr, usual: Expr) -> Expr:
     return Apply("rarely", usual.dtype, (condition, unusual, usual))
 
 
+def compress(mask: Expr, vector: Expr) -> Expr:
+    """The lanes where `mask` holds, followed by anything. For vector targets alone, and up to 32 bytes."""
+    return Apply("compress", vector.dtype, (mask, vector))
+
+
 def parts(value: Expr) -> tuple[Expr, ...]:
     """The machine values inside `value`: real and imaginary parts, a float16's bits, or just itself."""
     if not value.dtype.is_compound:
@@ -286,6 +301,9 @@ def cast(value: Index, dtype: DType) -> Expr:
         return constant(dtype, _as_numpy(value).astype(dtype.numpy) if source.is_float else value.value)
     if is_apply(value, "cast") and {source, dtype} == {INDEX, INT64} and value.operands[0].dtype is dtype:
         return value.operands[0]
+    is_widened = source is INT64 and is_apply(value, "cast") and value.operands[0].dtype.kind in "biu"
+    if is_widened and dtype.is_integer and dtype.size < source.size:
+        return cast(value.operands[0], dtype)
     if source.is_float and dtype.is_integer and dtype.name not in ("int32", "int64", "uint64"):
         # Processors convert to wide integers only, so out-of-range values wrap from there.
         return cast(cast(value, INT32 if dtype.size < 4 else INT64), dtype)
@@ -333,6 +351,10 @@ def rebuild(node: Expr, operands: Sequence[Expr]) -> Expr:
             return Shuffle(operands[0], node.selection)
         case AnyLane():
             return any_lane(operands[0])
+        case LaneCount():
+            return LaneCount(operands[0])
+        case Apply(operation="compress"):
+            return compress(*operands)
         case Apply(operation="cast"):
             return cast(operands[0], node.dtype)
         case Apply(operation="bitcast"):

@@ -174,6 +174,7 @@ class If(Statement):
     condition: Expr
     then: Block
     otherwise: Block = ()
+    is_rare: bool = False  # whether `then` is the exception, which may be kept out of the way
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

@@ -52,7 +52,7 @@ def plan_buffers(program: LoopProgram) -> LoopProgram:
         free = [slot for slot in slots if slot.busy_until < start]
         # Threads split a buffer by its size, so in a slot of another size they would trade cache lines.
         if isinstance(size, int) and size + sum(index.typical(slot.size) for slot in slots) <= _ROOMY:
-            free = [slot for slot in free if slot.size == size]
+            free = [slot for slot in free if abs(index.typical(slot.size) - size) * 16 <= size]
         if not free:
             slots.append(_Slot(size, end))
         slot = min(free or slots[-1:], key=lambda slot: abs(index.typical(slot.size) - index.typical(size)))

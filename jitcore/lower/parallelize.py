@@ -27,6 +27,7 @@ from jitcore.ir.statement import (
     all_statements,
     contains,
     map_blocks,
+    map_expressions,
     reads_of,
     writes_of,
 )
@@ -34,8 +35,8 @@ from jitcore.lower import dependence
 from jitcore.lower.buffers import close_bound
 from jitcore.lower.folds import as_folds
 from jitcore.lower.forward import forward_block, forward_values, outcome
-from jitcore.lower.recurrences import accumulation_in, as_scan
-from jitcore.lower.registers import hoist_loads, promote_elements
+from jitcore.lower.recurrences import accumulation_in, as_extreme, as_scan
+from jitcore.lower.registers import carry_stores, hoist_loads, promote_elements, shorten_chains
 
 # NumPy itself sums fewer terms than this one after another.
 _FEW_TERMS = 8
@@ -80,7 +81,7 @@ class _Visitor:
         if not carried and accumulation_in(loop):
             return (replace(loop, order=Order.ACCUMULATION),)
         if not carried:
-            return self._sunk(loop) or (loop,)
+            return self._sunk(loop) or _in_registers(loop, carried)
         if index.interval(loop.axis.extent)[1] >= _FEW_TERMS:
             if (reduced := self._as_reduction(loop, carried)) is not None:
                 return reduced
@@ -89,8 +90,7 @@ class _Visitor:
                 others = (*scan.before, *scan.after)
                 if carried.isdisjoint(reads_of(scan.before) | writes_of(others)):
                     return (marked,)
-        loads, loop = hoist_loads(loop)
-        return (*loads, _settling(loop, carried))
+        return _in_registers(loop, carried)
 
     def _is_parallel(self, loop: For) -> bool:
         """As far as memory goes, and if that leaves the work no worse spread than it is."""
@@ -151,6 +151,19 @@ class _Visitor:
             return None
         inside = self._loop(replace(loop, body=(*setup, *stage.body)))
         return (forward_values(replace(stage, body=inside), self.defined),)
+
+
+def _in_registers(loop: For, carried: frozenset[Place]) -> Block:
+    """For a loop that has to run in order, where the wait from one iteration to the next is what counts."""
+    earlier, loop = carry_stores(loop)
+    carried |= writes_of(earlier)
+    if not carried:
+        return (loop,)
+    loads, loop = hoist_loads(loop)
+    if earlier:
+        body = map_expressions(loop.body, scalar.Rewriter(as_extreme))
+        loop = shorten_chains(replace(loop, body=forward_block(body, carried)[0]), carried)
+    return (*earlier, *loads, _settling(loop, carried))
 
 
 def _stages(block: Iterable[Statement]) -> list[Stage]:

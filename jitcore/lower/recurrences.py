@@ -48,7 +48,7 @@ def _mentions(expr: Expr, old: Expr) -> bool:
     )
 
 
-def _as_extreme(value: Expr) -> Expr:
+def as_extreme(value: Expr) -> Expr:
     """An integer `a if a < b else b` as a minimum, and the like. For floats the two differ on NaN."""
     if is_apply(value, "select") and value.dtype.is_integer:
         condition, *arms = value.operands
@@ -59,7 +59,7 @@ def _as_extreme(value: Expr) -> Expr:
 
 def step_of(value: Expr, old: Expr) -> Step | None:
     """`value` as a step from `old`. Of the float operations only sums may be reordered, and the extremes."""
-    value = _as_extreme(value)
+    value = as_extreme(value)
     if not isinstance(value, Apply) or not _mentions(value, old):
         return None
     if value.operation == "select":

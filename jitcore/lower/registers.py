@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Set
 from dataclasses import replace
 
 from jitcore.ir import index, scalar
-from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr, loads_in
+from jitcore.ir.dtypes import INDEX
+from jitcore.ir.expr import TRUE, Apply, Expr, Load, Var, as_expr, is_apply, loads_in
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
+    Allocate,
     Assign,
     Block,
     Callback,
     Check,
     For,
+    Place,
     Statement,
     Store,
     While,
@@ -23,6 +28,11 @@ from jitcore.ir.statement import (
     map_statements,
 )
 from jitcore.lower import dependence
+
+# Iterations that a stored value is remembered for.
+_FURTHEST = 4
+# Shared operands would be repeated, which this bounds.
+_DEEPEST_CHAIN = 8
 
 
 def promote_elements(loop: For) -> tuple[Block, For, Block]:
@@ -72,6 +82,75 @@ def hoist_loads(loop: For) -> tuple[Block, For]:
     return before, replace(
         loop, body=map_expressions(loop.body, scalar.replacement(names))
     ) if names else loop
+
+
+def carry_stores(loop: For) -> tuple[Block, For]:
+    """What an innermost loop stored a few iterations ago comes from a variable rather than from memory."""
+    if contains(loop.body, Stage, For, While, Callback, Allocate):
+        return (), loop
+    position, stores = loop.axis.var, [item for item in all_statements(loop.body) if isinstance(item, Store)]
+    loads, before, body = {*loads_in(all_expressions(loop.body))}, list[Statement](), loop.body
+    for store in (item for item in loop.body if isinstance(item, Store) and item.guard is TRUE):
+        element = Load(store.buffer, store.indices)
+        if Assign((), (element,)).reads & loop.writes != {store.buffer, position} or any(
+            item.buffers or index.linear_in(item, position) is None for item in store.indices
+        ):
+            continue
+        past = [scalar.substitution({position: position - back})(element) for back in range(1, _FURTHEST + 1)]
+        while past and past[-1] not in loads:
+            past.pop()
+        is_alone = sum(other.buffer is store.buffer for other in stores) == 1
+        if not past or not is_alone or not all(isinstance(item, Load) and is_inside(item) for item in past):
+            continue
+        if not dependence.disjoint(element.indices, past[0].operands[:-1]):
+            continue
+        newest, *names = (Var(store.buffer.name, element.dtype) for _ in range(len(past) + 1))
+        at_start = scalar.substitution({position: 0})
+        entered = scalar.guarded(as_expr(loop.axis.extent) > 0)
+        before.append(Assign(tuple(names), tuple(entered(at_start(item)) for item in past)))
+        remembered = scalar.replacement(dict(zip(past, names, strict=True)))
+        number = next(
+            n for n, item in enumerate(body) if isinstance(item, Store) and item.buffer is store.buffer
+        )
+        body = map_expressions(body, remembered)
+        (value,) = body[number].expressions[-2:-1]
+        body = (
+            *body[:number],
+            Assign.one(newest, value),
+            replace(store, value=newest),
+            *body[number + 1 :],
+            Assign(tuple(names), (newest, *names[:-1])),
+        )
+    return tuple(before), replace(loop, body=body) if before else loop
+
+
+def shorten_chains(loop: For, carried: Set[Place]) -> For:
+    """In a chain of integer minima, maxima or sums, what waits for the last iteration goes last."""
+
+    def operands(node: Expr, operation: str) -> list[Expr]:
+        return (
+            [x for item in node.operands for x in operands(item, operation)]
+            if is_apply(node, operation)
+            else [node]
+        )
+
+    def rule(node: Expr) -> Expr:
+        if (
+            not is_apply(node, "minimum", "maximum", "add")
+            or not node.dtype.is_integer
+            or node.dtype is INDEX
+        ):
+            return node
+        assert isinstance(node, Apply)
+        if node.depth > _DEEPEST_CHAIN:
+            return node
+        ordered = sorted(
+            operands(node, node.operation), key=lambda item: not item.variables.isdisjoint(carried)
+        )
+        return functools.reduce(functools.partial(scalar.apply, node.operation), ordered)
+
+    rewriter = scalar.Rewriter(rule, lambda node: not node.variables.isdisjoint(carried))
+    return replace(loop, body=map_expressions(loop.body, rewriter))
 
 
 def is_inside(element: Load) -> bool:

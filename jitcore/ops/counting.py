@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from jitcore.errors import UnsupportedError, error_like
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT8
-from jitcore.ir.expr import Index
+from jitcore.ir.expr import Expr, Index
 from jitcore.ops.arithmetic import add
 from jitcore.ops.folds import fold
 from jitcore.ops.library import implements
@@ -20,7 +19,7 @@ from jitcore.ops.masking import flattened
 from jitcore.ops.searching import as_vector, search
 from jitcore.ops.shapes import same_shape
 from jitcore.ops.taking import cast_by_rule
-from jitcore.ops.ufunc import result_type
+from jitcore.ops.ufunc import as_type, result_type
 from jitcore.tracing import control, primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import as_array, check, converted, elementwise
@@ -115,27 +114,33 @@ def _even_edges(samples: Array, first: Any, last: Any, count: Any) -> Array:
     return edges
 
 
-def _even_bins(samples: Array, edges: Array, first: Any, last: Any) -> tuple[Array, Array]:
-    """The bin of each sample, by arithmetic, and whether it has one."""
+def _even_bins(samples: Array, edges: Array, first: Any, last: Any) -> Array:
+    """The bin of each sample, by arithmetic. Those outside go to one more bin, at the end."""
     count, keep = edges.extents[0] - 1, (samples >= first) & (samples <= last)
     samples = converted(samples, edges.element_type)
     estimate = (samples - first) / (last - first) * Array.of_index(count)
     counter = INT32 if index.interval(count)[1] <= INT32.limits[1] // 2 else INT64
+    start, stop = (as_type(end, result_type(first, last, 0.0)) for end in (first, last))
+    step, beyond = (stop - start) / Array.of_index(count), scalar.cast(count, counter)
+
+    def edge(at: Array) -> Array:
+        """By `linspace`'s own operations, since a vector of edges is computed faster than it is gathered."""
+        return converted(as_array(converted(at, start.element_type) * step + start), edges.element_type)
+
+    def clamped(at: Expr) -> Expr:
+        return scalar.apply("minimum", scalar.apply("maximum", at, 0), beyond - 1)
+
+    def corrected(at: Expr, below: Expr, above: Expr, kept: Expr) -> Expr:
+        return scalar.select(
+            kept, clamped(scalar.select(below, at - 1, scalar.select(above, at + 1, at))), beyond
+        )
+
     bins = elementwise(
-        lambda x, kept: scalar.apply(
-            "minimum",
-            scalar.apply("maximum", scalar.cast(scalar.select(kept, x, 0), counter), 0),
-            scalar.cast(count - 1, counter),
-        ),
-        estimate,
-        keep,
+        lambda x, kept: clamped(scalar.cast(scalar.select(kept, x, 0), counter)), estimate, keep
     )
-    # Rounding can put a sample that is next to an edge on the wrong side of it. None passes the outer edges.
-    is_inner = primitives.iota(edges.extents, lambda at: (at > 0) & (at < count))
-    inner = elementwise(lambda edge, kept: scalar.select(kept, edge, math.nan), edges, is_inner)
-    bins = converted(bins, INT64)
-    below, above = samples < primitives.gather(inner, [bins]), samples >= primitives.gather(inner[1:], [bins])
-    return bins - below + above, keep
+    # Rounding can put a sample that is next to an edge on the wrong side of it.
+    bins = elementwise(corrected, bins, samples < edge(bins), samples >= edge(bins + 1), keep)
+    return converted(bins, INT64)
 
 
 def _searched_bins(samples: Array, edges: Array) -> tuple[Array, Array]:
@@ -161,11 +166,11 @@ def histogram(
     if _is_count(bins):
         first, last = _outer_edges(samples, range)
         edges = _even_edges(samples, first, last, _bin_count(bins))
-        found, keep = _even_bins(samples, edges, first, last)
+        totals = _tally(edges.extents, [_even_bins(samples, edges, first, last)], amounts)[:-1].copy()
     else:
         edges = _given_edges(bins)
         found, keep = _searched_bins(samples, edges)
-    totals = _tally(edges[1:].extents, [found], amounts, keep)
+        totals = _tally(edges[1:].extents, [found], amounts, keep)
     totals = totals if amounts is None else converted(totals, amounts.element_type)
     if density:
         totals = totals / converted(edges[1:] - edges[:-1], FLOAT64) / totals.sum()

@@ -30,6 +30,8 @@ _VECTOR_BYTES = 32
 _PRIVATE_ELEMENTS = 64
 # Instructions to start a vector loop and to finish its tail, and for each halving of a reduction's lanes.
 _LOOP_COST, _MERGE_COST = 6, 4
+# With this many running values of a costly loop, a second vector of each would not find registers.
+_MOST_SUMS = 3
 _plans: weakref.WeakKeyDictionary[Stage, tuple[float, Axis | None]] = weakref.WeakKeyDictionary()
 
 
@@ -53,7 +55,11 @@ def lane_count(stage: Stage, axis: Axis, vector_bytes: int) -> int:
     innermost = [item for item in all_statements([stage]) if isinstance(item, Stage) and item.is_innermost]
     is_light = len(innermost) == 1 and scalar.cost(all_expressions(innermost)) < 8
     is_regular = not pattern(stage, axis.var).scattered or not stage.is_innermost
-    if is_regular and not contains(stage.body, While) and sum(len(item.results) for item in chains) < 6:
+    if (
+        is_regular
+        and not contains(stage.body, While)
+        and sum(len(item.results) for item in chains) < _MOST_SUMS + 4 * is_light
+    ):
         lanes *= (
             4
             if chains and is_light

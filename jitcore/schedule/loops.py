@@ -10,7 +10,7 @@ from dataclasses import replace
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.dtypes import BOOL, INDEX
-from jitcore.ir.expr import FALSE, TRUE, Expr, Index, Lane, Load, Var, as_expr, is_apply, walk
+from jitcore.ir.expr import FALSE, TRUE, Apply, Expr, Index, Lane, Load, Var, as_expr, is_apply, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, make_stage
 from jitcore.ir.statement import (
@@ -38,14 +38,17 @@ from jitcore.lower.recurrences import as_accumulation, as_scan
 from jitcore.lower.short_axes import is_short
 from jitcore.schedule import accumulations
 from jitcore.schedule.access import pattern
+from jitcore.schedule.compaction import compact_in_lanes
 from jitcore.schedule.lanes import lane_axis, lane_count
 from jitcore.schedule.packing import with_panels
-from jitcore.schedule.reductions import Accumulator, in_order
+from jitcore.schedule.reductions import Accumulator, in_order, with_narrow_sums
 from jitcore.schedule.scans import scan_in_lanes
+from jitcore.schedule.subscripts import shortcut_subscripts
 from jitcore.schedule.vectorize import Vectorizer, across_lanes, first_lanes
 
 # Operations per point from which a scattered update gains by computing its addresses in vectors.
 _COSTLY_ADDRESS = 6
+_FEW_SELECTED = 256
 # The most operations that unrolling a short axis may leave.
 _UNROLLED_COST = 400
 
@@ -55,7 +58,10 @@ def as_loops(block: Block, vector_bytes: int) -> Block:
     result: list[Statement] = []
     for statement in block:
         if isinstance(statement, Stage):
-            result += _versioned_loops(statement, vector_bytes)
+            stage, *widening = with_narrow_sums(statement)
+            (stage,) = shortcut_subscripts((stage,)) if vector_bytes else (stage,)
+            assert isinstance(stage, Stage)
+            result += (*_versioned_loops(stage, vector_bytes), *widening)
         elif vectors := recurrence_in_lanes(statement, vector_bytes):
             result += vectors
         else:
@@ -68,10 +74,14 @@ def recurrence_in_lanes(loop: Statement, vector_bytes: int) -> Block | None:
         return None
     if (tally := as_accumulation(loop)) and index.typical(tally.axes[-1].extent) >= 8 * _COSTLY_ADDRESS:
         parts = accumulations.regular_parts(tally)
-        assigned = (expr for item in tally.before if isinstance(item, Assign) for expr in item.values)
-        if scalar.cost([*parts, *assigned]) >= _COSTLY_ADDRESS * max(len(parts), 1):
+        roots = [*parts, *(expr for item in tally.before if isinstance(item, Assign) for expr in item.values)]
+        # Integer work on an address is hidden behind the wait for the update before.
+        uses_floats = any(node.dtype.is_float and isinstance(node, Apply) for node in walk(roots))
+        if uses_floats and scalar.cost(roots) >= _COSTLY_ADDRESS * max(len(parts), 1):
             return as_loops(accumulations.in_chunks(tally), vector_bytes)
     if (scan := as_scan(loop)) and all(isinstance(item, Assign | Store) for item in scan.after):
+        if index.typical(scan.axis.extent) >= _FEW_SELECTED and (packed := compact_in_lanes(scan)):
+            return as_loops(packed, vector_bytes)
         lanes = min(vector_bytes // max(var.dtype.size for var in scan.running), 16)
         if index.typical(scan.axis.extent) >= 2 * lanes and not pattern(loop, scan.axis.var).scattered:
             return scan_in_lanes(scan, lanes)

@@ -8,11 +8,11 @@ from dataclasses import replace
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
-from jitcore.ir.dtypes import INDEX
-from jitcore.ir.expr import FALSE, TRUE, Expr, Index, Load, Var, is_apply, variables_of
+from jitcore.ir.dtypes import INDEX, INT32, DType
+from jitcore.ir.expr import FALSE, TRUE, Expr, Index, Load, Var, as_expr, is_apply, variables_of
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Stage, make_stage
-from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, nest, repeat
+from jitcore.ir.stage import Reduction, Stage, make_stage
+from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, nest, repeat, when
 
 # Terms that a float accumulator takes before it is added to a compensated total. NumPy's pairwise sum has
 # runs of the same length, and then a tree.
@@ -61,9 +61,12 @@ class Accumulator:
 
         def run(number: Index) -> Block:
             count = index.plain(index.minimum(self._run, steps - number * self._run))
-            return (*repeat(count, lambda step: body(number * self._run + step), name), self._flush())
+            # The last run is left to `around`, so a short sum has no more to pay than this test.
+            flushing = when(as_expr(number) > 0, [self._flush()])
+            return (*flushing, *repeat(count, lambda step: body(number * self._run + step), name))
 
-        return repeat(index.ceil_divide(steps, self._run), run, "run")
+        runs = repeat(index.ceil_divide(steps, self._run), run, "run")
+        return runs if before == 1 else (*runs, self._flush())
 
     def _flush(self) -> Statement:
         totals, errors = [], []
@@ -110,6 +113,52 @@ def in_order(stage: Stage) -> Combiner:
                 decided |= {right < left: FALSE} if is_steady else {}
     assume = scalar.replacement(decided)
     return replace(combiner, merged=tuple(map(assume, combiner.merged))) if decided else combiner
+
+
+def with_narrow_sums(stage: Stage) -> Block:
+    """Counts and other small sums are taken in 32 bits, for twice the lanes, and widened afterwards."""
+    if (reduction := stage.reduction) is None:
+        return (stage,)
+    most = index.interval(stage.points)[1]
+    narrow = [
+        value.dtype.is_integer
+        and value.dtype.size > INT32.size
+        and reduction.combiner.is_sum(number)
+        and max(map(abs, index.interval(value))) * most <= INT32.limits[1]
+        for number, value in enumerate(reduction.values)
+    ]
+    if not any(narrow):
+        return (stage,)
+
+    def converted(items: Sequence[Expr], like: Sequence[Expr] | None = None) -> list[Expr]:
+        types = [item.dtype for item in like] if like else [INT32] * len(items)
+        return [
+            _cast(x, dtype) if wanted else x for x, dtype, wanted in zip(items, types, narrow, strict=True)
+        ]
+
+    def merge(left: Sequence[Expr], right: Sequence[Expr]) -> list[Expr]:
+        others = reduction.combiner(converted(left, reduction.results), converted(right, reduction.results))
+        return [
+            a + b if wanted else other
+            for a, b, other, wanted in zip(left, right, others, narrow, strict=True)
+        ]
+
+    values = tuple(converted(reduction.values))
+    results = tuple(Var("count", value.dtype) for value in values)
+    return (
+        replace(
+            stage,
+            reduction=Reduction(Combiner.of(converted(reduction.combiner.identity), merge), values, results),
+        ),
+        Assign(reduction.results, tuple(converted(results, reduction.results))),
+    )
+
+
+def _cast(value: Expr, dtype: DType) -> Expr:
+    if is_apply(value, "select"):
+        return scalar.select(value.operands[0], *(_cast(arm, dtype) for arm in value.operands[1:]))
+    is_widened = is_apply(value, "cast") and not value.operands[0].dtype.is_float
+    return scalar.cast(value.operands[0] if is_widened and dtype is INT32 else value, dtype)
 
 
 def slice_stage(stage: Stage, pieces: Index, granule: int = 1) -> tuple[Axis, Stage]:

@@ -7,6 +7,7 @@ wherever code runs, so what is the same in every lane needs no mask.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from jitcore.errors import InternalError
 from jitcore.ir import index, scalar
@@ -105,7 +106,10 @@ class Vectorizer:
                 narrowed = [
                     self._narrowed(mask, condition, block, defined) for condition, block in arms if block
                 ]
-                return (*(assign for assign, _ in narrowed), *(branch for _, branch in narrowed))
+                return (
+                    *(assign for assign, _ in narrowed),
+                    *(replace(branch, is_rare=statement.is_rare) for _, branch in narrowed),
+                )
             case For(axis=Axis(var=position)) if values[0].lanes > 1:
                 extent = Var("extent", lanes=self._lanes)
                 assign, branch = self._narrowed(

@@ -172,7 +172,12 @@ class FunctionWriter(FrameWriter):
             self._changed(branch),
             self.values,
         )
-        self.do(f"br i1 {self.value(branch.condition)}, label %{labels[0]}, label %{labels[1]}")
+        if branch.is_rare:
+            self.do(
+                f"br i1 {self.value(~branch.condition)}, label %{labels[1]}, label %{labels[0]}, !prof !0"
+            )
+        else:
+            self.do(f"br i1 {self.value(branch.condition)}, label %{labels[0]}, label %{labels[1]}")
         arrivals = []
         for label, block in zip(labels, branch.blocks, strict=False):
             self.start(label)

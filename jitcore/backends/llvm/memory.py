@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from jitcore.backends.llvm.values import ValueWriter, lane_numbers, mangled, type_of
-from jitcore.ir import index
+from jitcore.backends.llvm.values import ValueWriter, fixed_part, lane_numbers, mangled, type_of
+from jitcore.backends.machine import host_processor
+from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.dtypes import BOOL, INDEX, UINT8, DType
 from jitcore.ir.expr import TRUE, Const, Expr, Index, Lane, Load, as_expr, is_apply
@@ -40,9 +41,10 @@ class MemoryWriter(ValueWriter):
 
     def address(self, buffer: Buffer, offset: Index) -> str:
         element, offsets = type_of(_stored_type(buffer)), type_of(INDEX, as_expr(offset).lanes)
-        return self.emit(
-            f"getelementptr {element}, ptr {self.values[buffer]}, {offsets} {self.value(offset)}"
-        )
+        pointer = self.values[buffer]
+        if (fixed := fixed_part(offset)) != 0:
+            pointer, offset = self.address(buffer, fixed), offset - fixed
+        return self.emit(f"getelementptr {element}, ptr {pointer}, {offsets} {self.value(offset)}")
 
     def load(self, node: Load) -> str:
         value = self._load(node.buffer, node.indices[0], node.guard, node.lanes)
@@ -70,8 +72,18 @@ class MemoryWriter(ValueWriter):
             return self.call(kind, intrinsic, pointer, align, mask, (kind, "zeroinitializer"))
 
         def gather() -> str:
-            pointers = self._addresses(buffer, offset, lanes)
-            return masked(f"llvm.masked.gather.{mangled(dtype, lanes)}.v{lanes}p0", pointers)
+            intrinsic = f"llvm.masked.gather.{mangled(dtype, lanes)}.v{lanes}p0"
+            if guard is TRUE or host_processor()[2].get("avx512f"):
+                return masked(intrinsic, self._addresses(buffer, offset, lanes))
+            # LLVM would branch on each lane. Instead an idle one reads the first element, if there is any.
+            any_active, mask = self.value(scalar.any_lane(guard)), type_of(BOOL, lanes)
+            base = self.emit(f"select i1 {any_active}, ptr {self.values[buffer]}, ptr @zeros")
+            offsets = f"{type_of(INDEX, lanes)} {self.value(scalar.select(guard, offset, 0), lanes)}"
+            pointers = f"<{lanes} x ptr>", self.emit(f"getelementptr {element}, ptr {base}, {offsets}")
+            found = self.call(kind, intrinsic, pointers, align, (mask, "splat (i1 true)"), (kind, "poison"))
+            return self.emit(
+                f"select {mask} {self.value(guard, lanes)}, {kind} {found}, {kind} zeroinitializer"
+            )
 
         def lane_by_lane(step: Index) -> str:
             result = "zeroinitializer"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, INT64, DType
@@ -17,6 +18,7 @@ from jitcore.ir.expr import (
     Expr,
     Index,
     Lane,
+    LaneCount,
     Load,
     Shuffle,
     Var,
@@ -78,6 +80,18 @@ def lane_numbers(numbers: Sequence[int], kind: str = "i32") -> str:
     return f"<{', '.join(f'{kind} {number}' for number in numbers)}>"
 
 
+def fixed_part(offset: Index) -> Index:
+    """Of an offset that comes from data or differs by lane, the terms that do neither."""
+    if not isinstance(offset, Affine) or not (offset.buffers or offset.lanes > 1):
+        return 0
+    terms, constant = index.split(offset)
+    return index.plain(
+        index.combine(
+            [item for item in terms.items() if item[0].lanes == 1 and not item[0].buffers], constant
+        )
+    )
+
+
 class ValueWriter:
     """Appends the instructions of one function. Variables and buffers are SSA values, kept in `values`."""
 
@@ -121,7 +135,7 @@ class ValueWriter:
         self._known = dict(self._invariant)
 
     @contextlib.contextmanager
-    def hoisting(self, roots: Iterable[Expr], changing: Set[Place]) -> Iterator[None]:
+    def hoisting(self, roots: Sequence[Expr], changing: Set[Place]) -> Iterator[None]:
         """Computes now the scalar parts of `roots` that a loop leaves alone. LLVM's code generator only moves
         single cheap instructions, and a division is neither."""
 
@@ -130,10 +144,12 @@ class ValueWriter:
 
         outer = self._invariant
         nodes = [item for node in walk(roots, lambda node: not is_invariant(node)) for item in node.operands]
+        nodes += [as_expr(fixed_part(node)) for node in (*roots, *nodes) if node.buffers]
         wanted = (
             node
             for node in dict.fromkeys(nodes)
-            if isinstance(node, Apply) and node.variables and is_invariant(node) and (node, 1) not in outer
+            if node.operands and node.variables and is_invariant(node)
+            if (node, 1) not in outer
         )
         safe = [n for n in wanted if not any(is_apply(item, "quotient", "remainder") for item in walk([n]))]
         self._invariant = outer | {(node, 1): self.value(node) for node in safe}
@@ -205,10 +221,11 @@ class ValueWriter:
             case Load():
                 return self.load(node)
             case AnyLane(operands=(vector,)):
-                bits = self.emit(
-                    f"bitcast {type_of(BOOL, vector.lanes)} {self.value(vector)} to i{vector.lanes}"
-                )
-                return self.emit(f"icmp ne i{vector.lanes} {bits}, 0")
+                return self.emit(f"icmp ne i64 {self._bits(vector)}, 0")
+            case LaneCount(operands=(vector,)):
+                return self.call("i64", "llvm.ctpop.i64", ("i64", self._bits(vector)))
+            case Apply(operation="compress", operands=(mask, vector)):
+                return self._compress(mask, vector)
             case Shuffle(operands=(vector,), selection=(lane,)):
                 return self.emit(
                     f"extractelement {type_of(node.dtype, vector.lanes)} {self.value(vector)}, i32 {lane}"
@@ -217,6 +234,31 @@ class ValueWriter:
                 return self.shuffle(self.value(vector), type_of(node.dtype), vector.lanes, node.selection)
         assert isinstance(node, Apply)
         return self._lane_comparison(node) or self._apply(node)
+
+    def _bits(self, mask: Expr) -> str:
+        bits = self.emit(f"bitcast {type_of(BOOL, mask.lanes)} {self.value(mask)} to i{mask.lanes}")
+        return bits if mask.lanes == 64 else self.emit(f"zext i{mask.lanes} {bits} to i64")
+
+    def _compress(self, mask: Expr, vector: Expr) -> str:
+        """A table has the permutation for each mask. LLVM makes one instruction of this, on words."""
+        lanes, dtype = mask.lanes, vector.dtype
+        if dtype.size < INT32.size:
+            return self.value(scalar.cast(scalar.compress(mask, scalar.cast(vector, INT32)), dtype))
+        each = dtype.size // INT32.size
+        count, table = lanes * each, f"@compress_{lanes}_{each}"
+        self.declarations.setdefault(table, _compression_table(table, lanes, each))
+        row = self.emit(f"getelementptr <{count} x i8>, ptr {table}, i64 {self._bits(mask)}")
+        kind = type_of(INT32, count)
+        sources = self.emit(
+            f"zext <{count} x i8> {self.emit(f'load <{count} x i8>, ptr {row}, align 1')} to {kind}"
+        )
+        words = self.emit(f"bitcast {type_of(dtype, lanes)} {self.value(vector, lanes)} to {kind}")
+        result = "poison"
+        for word in range(count):
+            source = self.emit(f"extractelement {kind} {sources}, i32 {word}")
+            taken = self.emit(f"extractelement {kind} {words}, i32 {source}")
+            result = self.emit(f"insertelement {kind} {result}, i32 {taken}, i32 {word}")
+        return self.emit(f"bitcast {kind} {result} to {type_of(dtype, lanes)}")
 
     def _affine(self, node: Affine) -> str:
         terms, kind = list(zip(node.operands, node.coefficients, strict=True)), type_of(INDEX, node.lanes)
@@ -357,6 +399,16 @@ class ValueWriter:
         return result
 
 
+@functools.cache
+def _compression_table(name: str, lanes: int, each: int) -> str:
+    rows = (
+        bytes(word for word in range(lanes * each) if bits >> word // each & 1).ljust(lanes * each, b"\0")
+        for bits in range(1 << lanes)
+    )
+    text = "".join(f"\\{byte:02X}" for row in rows for byte in row)
+    return f'{name} = internal constant [{len(text) // 3} x i8] c"{text}", align 8'
+
+
 def _wrapped(number: int) -> int:
     return (number + (1 << 63)) % (1 << 64) - (1 << 63)
 
@@ -370,6 +422,8 @@ def _in_simpler_terms(node: Apply) -> Expr | None:
         # One instruction on x86 gives its second operand for a NaN; only the other's NaN needs more.
         if isinstance(last, Const) and last.value == last.value and last.value != 0:
             return scalar.select(beats(last, first), last, first)
+        if isinstance(last, Const) and last.value == 0:
+            return scalar.select(last >= first if node.operation == "maximum" else last <= first, last, first)
         return scalar.select(scalar.is_nan(first), first, scalar.select(beats(first, last), first, last))
     if node.operation == "not":
         return first ^ scalar.constant(dtype, True if dtype is BOOL else -1)

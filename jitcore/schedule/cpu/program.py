@@ -40,6 +40,7 @@ from jitcore.schedule.partition import partition
 from jitcore.schedule.reductions import by_rows, slice_stage, split_reduction
 from jitcore.schedule.reorder import sweep_rows, tile_transposes
 from jitcore.schedule.scans import split_scan
+from jitcore.schedule.subscripts import shortcut_subscripts
 from jitcore.target import CpuTarget
 
 # Enough tasks for a thread that is delayed, or has the longer rows, to be relieved by the others.
@@ -69,7 +70,7 @@ class _Scheduler:
         if not self.target.native_host:
             divided = partition(replace(self.program, body=body), self._is_small)
             body, self.cells = divided.body, divided.cells
-        return LoopProgram(self.program.signature, self._host(body), ())
+        return LoopProgram(self.program.signature, shortcut_subscripts(self._host(body)), ())
 
     def _tasks(self, stage: Statement) -> Index:
         """How many tasks the stage is worth, which may depend on sizes at run time."""
@@ -187,7 +188,7 @@ class _Scheduler:
         else:
             piece, part = slice_stage(stage, tasks, _GRANULE if lane_axis(stage) is stage.axes[-1] else 1)
             body = self._serial((part,) if part.coarse else make_stage(part.axes, part.body))
-        body = map_expressions(body, self._math)
+        body = shortcut_subscripts(map_expressions(body, self._math))
         if stage.reduction:
             return body  # a small one, whose results the host goes on with
         worker = Var("worker", lower=0, upper=self.target.threads - 1)
