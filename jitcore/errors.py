@@ -14,7 +14,10 @@ from typing import Any
 
 import numpy as np
 
-_LIBRARY_FOLDERS = tuple(os.path.dirname(path) + os.sep for path in (__file__, np.__file__))
+_LIBRARY_FOLDERS = (
+    *(os.path.dirname(path) + os.sep for path in (__file__, np.__file__)),
+    "<jitcore dispatch>",
+)
 
 
 class JitcoreError(Exception):

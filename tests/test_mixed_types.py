@@ -7,6 +7,7 @@ import pytest
 
 import jitcore
 from jitcore.errors import UnsupportedError
+from tests import support
 from tests.support import assert_same
 
 # From the third length on, sizes are symbolic.
@@ -112,8 +113,8 @@ def asks_for_type(x):
     return isinstance(max(0, x.sum()), int)
 
 
-def appends(x):
-    return np.array([max(value, 0.1) for value in x.astype("f4")[x < 0]])
+def test_a_list_keeps_narrow_and_python_numbers_apart():
+    agrees(lambda x: [max(value, 0.1) for value in x[x != 0]], "f4")
 
 
 def changes_array_or_scalar(x):
@@ -124,7 +125,30 @@ def changes_array_or_scalar(x):
     return a, b
 
 
-@pytest.mark.parametrize("function", [of_array, asks_for_type, appends, changes_array_or_scalar])
+@pytest.mark.parametrize("function", [of_array, asks_for_type, changes_array_or_scalar])
 def test_what_has_no_single_type_is_refused(function):
     with pytest.raises(UnsupportedError, match="path"):
         jitcore.jit(function, backend="llvm", strict=True)(-np.ones(3))
+
+
+def large_or_half(x):
+    return 2**53 + 1 if x[0] > 0 else 0.5
+
+
+def stored_whole(x):
+    whole = np.zeros(1, "i8")
+    whole[0] = large_or_half(x)
+    return whole
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        stored_whole,
+        lambda x: (large_or_half(x) == 2**53, int(large_or_half(x)), max(large_or_half(x), 2**53)),
+        lambda x: np.array([2**53 + 1 if value > 0 else 0.5 for value in np.tile(x, 40)], "i8"),
+        lambda x: np.full(2, 1.5, np.asarray(1 if x[0] > 0 else 0.5).dtype),
+    ],
+)
+def test_an_int_is_not_taken_for_the_float_that_it_is_on_another_path(function):
+    support.agrees(function, (np.ones(1),), (-np.ones(1),), strict=False)

@@ -109,3 +109,11 @@ def test_it_is_collected():
     reference = weakref.ref(hot(scaled, noise(9)))
     gc.collect()
     assert reference() is None
+
+
+def test_a_patched_library_is_seen(monkeypatch):
+    x = noise(9)
+    jitted = hot(lambda x: np.sin(x) * np.pi, x)
+    monkeypatch.setattr(np, "sin", np.cos)
+    monkeypatch.setattr(np, "pi", 3.0)
+    assert_same(jitted(x), np.cos(x) * 3)

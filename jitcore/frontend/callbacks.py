@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from jitcore.errors import JitcoreError, UnsupportedError, user_position
 from jitcore.frontend import predictions
-from jitcore.frontend.objects import Outside, unwrapped, world
+from jitcore.frontend.objects import Outside, identity_of, unwrapped, world
 from jitcore.frontend.packages import is_stable
 from jitcore.frontend.text import Text, is_deferred, map_members, members_of, with_true_types
 from jitcore.ir.expr import Const
@@ -19,6 +20,9 @@ from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import current
 from jitcore.tracing.merging import is_constant, is_number
+
+_GENERATOR_MAKERS = ("numpy.random.default_rng", "numpy.random.mtrand.RandomState")
+_SEEDERS = ("numpy.random.seed",)
 
 
 class _Slot:
@@ -137,9 +141,17 @@ def call_outside(function: Any, arguments: Sequence[Any], keywords: Mapping[str,
     original = unwrapped(function)
     name = display_name(original)
     if predictions.is_random(original):
-        predict = predictions.by_probing(predictions.private_twin(original), name)
-        name = f"numpy.random's {original.__name__}"
-        return emit_call(_lent(function), (arguments, keywords), predict, name, pure=False, fallback=True)
+        return _draw(_lent(function), predictions.private_twin(original), arguments, keywords)
+    if name in _GENERATOR_MAKERS:
+        return LocalGenerator(original, arguments, keywords)
+    if name in _SEEDERS:
+        return _for_effect(original, arguments, keywords, name)
+    if arguments and predictions.is_of_distribution(unwrapped(arguments[0]), original):
+        distribution, *arguments = identity_of(arguments[0]), *arguments[1:]
+        function, name = (
+            getattr(distribution, original.__name__),
+            f"scipy.stats.{distribution.name}.{original.__name__}",
+        )
     if not predictions.is_predictable(function):
         raise UnsupportedError(f"{name} cannot be compiled")
     if function is np.linalg.lstsq:
@@ -150,15 +162,46 @@ def call_outside(function: Any, arguments: Sequence[Any], keywords: Mapping[str,
     return emit_call(function, (arguments, keywords), predict, name, is_pure, fallback=not is_library_call)
 
 
+def _for_effect(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], name: str) -> None:
+    emit_call(function, (arguments, keywords), lambda *_: None, name, pure=False, fallback=True)
+
+
+def _draw(method: Any, twin: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    name = f"numpy.random's {twin.__name__}"
+    predict = predictions.by_probing(twin, name)
+    return emit_call(method, (arguments, keywords), predict, name, pure=False, fallback=True)
+
+
+class LocalGenerator:
+    """A generator that the function makes itself, which each call does anew."""
+
+    def __init__(self, maker: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        self._twin, self._held = maker(0), (held := threading.local())
+
+        def make(*seed: Any, **named: Any) -> None:
+            held.generator = maker(*seed, **named)
+
+        _for_effect(make, arguments, keywords, display_name(maker))
+
+    def __getattr__(self, name: str) -> Any:
+        if not predictions.is_random(twin := getattr(self._twin, name)):
+            raise UnsupportedError(f"{name} of a random generator cannot be compiled")
+        held = self._held
+        method = _Slot(lambda _: getattr(held.generator, name))
+        return lambda *arguments, **keywords: _draw(method, twin, arguments, keywords)
+
+    @property
+    def python_type(self) -> type:
+        return type(self._twin)
+
+
 def _print(arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
     file = _filler(_lent(keywords.pop("file", None)))
 
     def write(*items: Any, **options: Any) -> None:
         print(*items, file=file(()), **options)
 
-    emit_call(
-        write, (with_true_types(arguments), keywords), lambda *_: None, "print", pure=False, fallback=True
-    )
+    _for_effect(write, with_true_types(arguments), keywords, "print")
 
 
 def _padded_least_squares(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import inspect
@@ -13,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.frontend import lists, numba_calls, text, variants
+from jitcore.frontend import lists, mapping, numba_calls, text, variants
 from jitcore.frontend.callbacks import call_outside, can_stand_in
 from jitcore.frontend.functions import traceable
-from jitcore.frontend.mutation import CHANGING_METHODS, changed, consumed, created
+from jitcore.frontend.mutation import CHANGING_METHODS, built, changed, consumed, created
 from jitcore.frontend.objects import Outside, identity_of, is_generator, is_jitted, unwrapped, world
 from jitcore.frontend.packages import is_library, is_pure, is_stable, module_of, package_of
 from jitcore.frontend.substitutes import SUBSTITUTES
@@ -94,6 +95,10 @@ def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]
         return callee(part("traced_function"))(*arguments, **keywords)
     if numba_calls.is_numba(item):
         return numba_calls.call(outside, arguments, keywords)
+    if isinstance(item, np.vectorize):
+        options = {name: part(name) for name in ("signature", "cache")}
+        options["excluded"] = bool(item.excluded)
+        return mapping.vectorize(part("pyfunc"), part("otypes"), **options)(*arguments, **keywords)
     if isinstance(item, functools.partial):
         return callee(part("func"))(*part("args"), *arguments, **{**part("keywords"), **keywords})
     if is_generator(getattr(item, "__self__", None)):
@@ -140,7 +145,8 @@ def _call_library(function: Any, arguments: Sequence[Any], keywords: Mapping[str
         raise UnsupportedError(f"{display_name(function)} of these arguments cannot be compiled")
     if function in (map, filter, functools.reduce, functools.partial) and arguments:
         arguments = (callee(arguments[0]), *arguments[1:])
-    return created(_traced_result(function(*arguments, **keywords)))
+    is_new = function in (list, sorted, collections.deque)
+    return (built if is_new else created)(_traced_result(function(*arguments, **keywords)))
 
 
 def _has_object(item: Any) -> bool:

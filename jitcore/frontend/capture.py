@@ -15,11 +15,11 @@ from jitcore.frontend import hooks
 from jitcore.frontend.calls import TracingLibrary
 from jitcore.frontend.guards import Guards
 from jitcore.frontend.inputs import MISALIGNED, History, Inputs
-from jitcore.frontend.objects import Outside, World
+from jitcore.frontend.objects import ListPlans, Outside, Site, World
 from jitcore.frontend.outputs import Outputs, arrays_in
 from jitcore.ir.graph import Callback, Check, Graph, all_nodes
 from jitcore.tracing.builder import Builder, current
-from jitcore.tracing.merging import write_back
+from jitcore.tracing.merging import UNBOUND, write_back
 from jitcore.tracing.regions import as_unsupported, has_effects
 
 # NumPy puts a new object here whenever its error state changes. Asking for the state itself takes 1 us.
@@ -72,7 +72,7 @@ class Tracer:
             if not (more := inputs.symbolic - pinned or inputs.loops - pinned):
                 break
             pinned |= more
-            attempt = self._with_overlaps(arguments, keywords)
+            attempt = self._with_lists(arguments, keywords)
         if attempt.error is not None:
             pinned &= before
             # The last attempt got furthest, but the guards of the first one cover more calls.
@@ -81,7 +81,7 @@ class Tracer:
         added = sorted(pinned - before)
         for source in added if len(added) > 1 else ():
             pinned.remove(source)
-            if (looser := self._with_overlaps(arguments, keywords)).error is None:
+            if (looser := self._with_lists(arguments, keywords)).error is None:
                 attempt = looser
             else:
                 pinned.add(source)
@@ -89,19 +89,37 @@ class Tracer:
 
     def _with_fields(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
         """Learns which fields of local objects the regions have to carry. Each attempt may meet more."""
-        first = attempt = self._with_overlaps(arguments, keywords)
+        first = attempt = self._with_lists(arguments, keywords)
         carried = self.history.carried
         before = set(carried)
         while more := attempt.world.inputs.changed_fields - carried:
             carried |= more
-            attempt = self._with_overlaps(arguments, keywords)
+            attempt = self._with_lists(arguments, keywords)
         if attempt.error is None or first.error is not None:
             return attempt
         carried &= before  # unrolling did without
         return first
 
-    def _with_overlaps(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
-        attempt = self._trace(arguments, keywords, [])
+    def _with_lists(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
+        """Learns which lists have to be held in arrays, and the types of their items."""
+        forms: dict[Site, Any] = {}
+        while True:
+            before = dict(forms)
+            attempt = self._with_overlaps(arguments, keywords, forms)
+            plans = attempt.world.lists
+            if not plans.is_stale and (attempt.error is None or not (forms or plans.wanted)):
+                return attempt
+            forms |= dict.fromkeys(plans.wanted - forms.keys(), UNBOUND)
+            if forms == before:
+                break
+        unrolled = self._with_overlaps(arguments, keywords, None)
+        is_final = unrolled.error is None or is_certain(unrolled.error)
+        return unrolled if is_final else replace(unrolled, error=attempt.error)
+
+    def _with_overlaps(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], lists: dict[Site, Any] | None
+    ) -> Capture:
+        attempt = self._trace(arguments, keywords, [], lists)
         arrays = [item for item in attempt.world.inputs.items if isinstance(item.example, np.ndarray)]
         groups = {item.source: {item.source: item.example} for item in arrays}
         written = attempt.graph.writes if attempt.graph and not self.standalone else ()
@@ -112,14 +130,19 @@ class Tracer:
                 joined = groups[one.source] | groups[other.source]
                 groups.update(dict.fromkeys(joined, joined))
         overlapping = list({id(group): group for group in groups.values() if len(group) > 1}.values())
-        return self._trace(arguments, keywords, overlapping) if overlapping else attempt
+        return self._trace(arguments, keywords, overlapping, lists) if overlapping else attempt
 
     def _trace(
-        self, arguments: Sequence[Any], keywords: Mapping[str, Any], overlapping: list[dict[str, Any]]
+        self,
+        arguments: Sequence[Any],
+        keywords: Mapping[str, Any],
+        overlapping: list[dict[str, Any]],
+        lists: dict[Site, Any] | None,
     ) -> Capture:
         guards, builder = Guards(), Builder(TracingLibrary())
         inputs = Inputs(self.history, overlapping, guards)
-        world = World(guards, inputs, hooks.call, self.device_type, self.standalone)
+        plans = ListPlans({} if lists is None else lists, may_learn=lists is not None)
+        world = World(guards, inputs, hooks.call, self.device_type, self.standalone, plans)
         is_watched = reports_float_errors()
         unchanged = f"{guards.hold(ERROR_STATE.get)}() is {guards.hold(ERROR_STATE.get())}"
         guards.add(f"{unchanged} or {guards.hold(reports_float_errors)}() is {is_watched}")

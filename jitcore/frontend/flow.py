@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jitcore.errors import JitcoreError, UnsupportedError, is_raised_by_user
+from jitcore.frontend import changing
+from jitcore.frontend.lists import Listed
 from jitcore.frontend.mutation import consumed, is_copy
 from jitcore.frontend.objects import fields_of, identity_of, is_local_instance, unwrapped, world
 from jitcore.frontend.sequences import Indexed, Once
@@ -104,6 +106,8 @@ def _is_same_array(left: Array, right: Array) -> bool:
 def _contains(item: Any, container: Any) -> Condition:
     if isinstance(container, Array):
         return truth((container == item).any())
+    if isinstance(container, Listed):
+        return truth(changing.contains(container, item))
     is_listed = type(container) in (tuple, list, set, frozenset) and all(map(is_number, container))
     if is_listed and is_number(item) and any(isinstance(x, Array) for x in (item, *container)):
         return truth(functools.reduce(operator.or_, (item == member for member in container), False))

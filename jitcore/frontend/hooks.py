@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jitcore.errors import InternalError, UnsupportedError
-from jitcore.frontend import callbacks, calls, flow, loops, mutation, substitutes, text
+from jitcore.frontend import callbacks, calls, flow, loops, mutation, substitutes, text, variants
 from jitcore.frontend.objects import Outside, world
 from jitcore.frontend.packages import is_stable
 from jitcore.frontend.variables import Variables
@@ -28,8 +28,8 @@ def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
 _FUNCTIONS = (
     *(flow.both, flow.branch, flow.choose, flow.compare, flow.either, flow.handling, flow.negation),
     *(flow.returned, flow.returning, flow.truth, loops.comprehension, loops.for_loop, loops.while_loop),
-    substitutes.quantified,
-    *(mutation.attributed, mutation.changed, mutation.consumed, mutation.created, mutation.subscripted),
+    *(substitutes.quantified, variants.dtype_attribute),
+    *(mutation.attributed, mutation.changed, mutation.consumed, mutation.built, mutation.subscripted),
     *(mutation.rebinds_outer_variables, substitutes.class_of, substitutes.inherited, text.interpolated),
     *(text.joined, callbacks.raising, calls.callee, imported, unpacking, Variables),
 )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from jitcore.errors import AssumptionError, UnsupportedError
+from jitcore.frontend.objects import world
 from jitcore.frontend.packages import package_of
 from jitcore.frontend.sequences import Indexed
 from jitcore.frontend.text import map_members, members_of
@@ -21,7 +22,7 @@ from jitcore.ops.attributes import LONGEST_LIST
 from jitcore.ops.python_scalars import is_python_scalar
 from jitcore.tracing import control, places, primitives, regions
 from jitcore.tracing.array import Array, Kind
-from jitcore.tracing.builder import Storage, current
+from jitcore.tracing.builder import Scope, Storage, current
 from jitcore.tracing.merging import (
     WIDE,
     Form,
@@ -72,7 +73,24 @@ def as_numbers(rows: Any, tags: Any) -> list[Any]:
     return numbers
 
 
-class Collected(Indexed):
+class Listed(Indexed):
+    """A list whose items are in arrays."""
+
+    def as_array(self, has_dtype: bool) -> Array:
+        """What NumPy makes of the list, which needs to find a dtype in it unless it `has_dtype`."""
+        raise NotImplementedError
+
+    @property
+    def number_kind(self) -> Kind | None:
+        """The kind of its items, if they are numbers of one type."""
+        raise NotImplementedError
+
+    def as_list(self) -> Listed:
+        """`list(self)`."""
+        raise NotImplementedError
+
+
+class Collected(Listed):
     """A finished list: the rows of `stacked`, as objects of `kind`. It cannot be changed.
 
     If it has several `types` of number, or arrays that may be `borrowed` memory, `tags` say which.
@@ -107,8 +125,20 @@ class Collected(Indexed):
             number = select_number(position == other, as_type(*_NUMBER_TYPES[other]), number)
         return number
 
+    def _refuse_change(self, *arguments: Any) -> NoReturn:
+        raise world().lists.refusal(self, "a list that a loop has built is changed")
+
+    append = extend = insert = pop = reverse = clear = _refuse_change
+    __setitem__ = __delitem__ = __iadd__ = __add__ = __radd__ = _refuse_change
+
+    @property
+    def number_kind(self) -> Kind | None:
+        return self.kind if len(self.types) <= 1 and self.stacked.ndim == 1 else None
+
+    def as_list(self) -> Listed:
+        return self.with_columns(self.stacked, self.tags)
+
     def as_array(self, has_dtype: bool) -> Array:
-        """What NumPy makes of the list, which needs to find a dtype in it unless it `has_dtype`."""
         dtype, may_be_empty = self.stacked.element_type, has_dtype or self.stacked.element_type is FLOAT64
         if self.stacked.ndim > 1 or not may_be_empty:
             primitives.check(self.length > 0, AssumptionError, "a list that becomes an array is empty")
@@ -116,6 +146,8 @@ class Collected(Indexed):
             widest = self.tags[:, 0] >= _NUMBER_TYPES.index((dtype, Kind.PYTHON_SCALAR))
             text = f"a list that becomes an array has no {dtype} in it"
             primitives.check(widest.any() | (Array.of_index(self.length) == 0), AssumptionError, text)
+        if has_dtype and len(self.types) > 1:
+            require_exact(self.tags[:, 1], dtype)
         return self.stacked.copied()
 
     def shared_with(self, variables: list[Any]) -> Collected:
@@ -201,12 +233,13 @@ class Collector:
 
     def append(self, item: Any) -> None:
         if not (isinstance(item, Array) or is_number(item)):
-            raise UnsupportedError(f"a loop appends a {type(item).__name__} to a list")
+            raise world().lists.refusal(self._first, f"a loop appends a {type(item).__name__} to a list")
         array, builder = primitives.as_array(item), current()
         if array.kind is Kind.ARRAY and not array.ndim:
             raise UnsupportedError("a loop appends an array of rank zero to a list")
         if has_narrow_variant(array):
-            raise UnsupportedError("a loop appends a number whose type depends on the path taken to a list")
+            reason = "a loop appends a number whose type depends on the path taken to a list"
+            raise world().lists.refusal(self._first, reason)
         buffer = self._buffer(_form_of(array), array.extents)
         buffer.types |= _types_of(array)
         if self.position is None:
@@ -226,8 +259,10 @@ class Collector:
         inner = {symbol for node in nodes[self._start :] for symbol in regions.bound_by(node)}
         fits = all(_fits(item, form) for item in self._first)
         if len(used) > 1 or not fits or not inner.isdisjoint(variables_of(buffer.rows.extents)):
-            raise UnsupportedError("a loop appends items of different types or shapes to a list")
-        self._require_unchanged()
+            reason = "a loop appends items of different types or shapes to a list"
+            raise world().lists.refusal(self._first, reason)
+        held = [*((item, self._mark) for item in self._first), *self._appended]
+        require_unchanged([(item, mark, self._scopes) for item, mark in held], self._mark)
         for row, item in enumerate(self._first):
             _store(buffer.rows, buffer.tags, row, item)
         nodes[self._start : self._start] = buffer.setup
@@ -241,25 +276,36 @@ class Collector:
         whole = Collected(buffer.rows, buffer.tags, form.kind, types, borrowed)
         return whole.with_columns(stacked, buffer.tags).shared_with([*self._first, *appended, *state])
 
-    def _require_unchanged(self) -> None:
-        """Refuses a loop that writes to an array which the list may hold by then."""
-        journal = current().journal
 
-        def written_since(mark: int) -> set[Storage]:
-            return {storage for storage, _, _ in journal[mark:]}
+def require_unchanged(items: Iterable[tuple[Any, int, Sequence[Scope]]], start: int) -> None:
+    """Refuses writes since `start`, a length of the journal, to an array that a list may hold by then.
 
-        def is_carried(storage: Storage) -> bool:
-            return isinstance(storage.identity, Array)
+    Each item comes with that length when it was put there, and the scopes around the loop that did it.
+    """
+    journal = current().journal
 
-        written = written_since(self._mark)
-        for item, mark in [*((item, self._mark) for item in self._first), *self._appended]:
-            shared = possible_storages(item)
-            is_older = any(storage in written and storage.scope in self._scopes for storage in shared)
-            may_return = any(
-                is_carried(s) and _may_be_item(Array(s), item.element_type) for s in written if shared
-            )
-            if is_older or may_return or (shared and not shared.isdisjoint(written_since(mark))):
-                raise UnsupportedError("an array is written in place after it was appended to a list")
+    def written_since(mark: int) -> set[Storage]:
+        return {storage for storage, _, _ in journal[mark:]}
+
+    def is_carried(storage: Storage) -> bool:
+        return isinstance(storage.identity, Array)
+
+    written = written_since(start)
+    for item, mark, scopes in items:
+        shared = possible_storages(item)
+        is_older = any(storage in written and storage.scope in scopes for storage in shared)
+        may_return = any(
+            is_carried(s) and _may_be_item(Array(s), item.element_type) for s in written if shared
+        )
+        if is_older or may_return or (shared and not shared.isdisjoint(written_since(mark))):
+            raise UnsupportedError("an array is written in place after it was appended to a list")
+
+
+def require_exact(column: Any, common: DType) -> None:
+    """For items that pass through their `common` type on the way to a dtype that was asked for."""
+    if column.element_type.is_integer and not common.is_integer:
+        fits = ((column >= -(2**53)) & (column <= 2**53)).all()
+        primitives.check(fits, AssumptionError, "a list mixes floats with integers beyond 2**53")
 
 
 def _form_of(item: Any) -> Form:
@@ -292,24 +338,24 @@ def of_long_vector(array: Array) -> Collected | None:
 
 
 def is_collected(item: Any) -> bool:
-    return any(isinstance(member, Collected) for member in members_of(item))
+    return any(isinstance(member, Listed) for member in members_of(item))
 
 
 def call_with_arrays(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Calls a NumPy function or operator, which takes a list as it would the array of its items."""
-    others = [item for item in arguments if not isinstance(item, Collected)]
+    others = [item for item in arguments if not isinstance(item, Listed)]
     if package_of(function) == "operator" and all(map(is_python_scalar, others)):
         return NotImplemented
     library = current().library
     if package_of(function) == "builtins":
-        arguments = [list(item) if isinstance(item, Collected) else item for item in arguments]
+        arguments = [list(item) if isinstance(item, Listed) else item for item in arguments]
         return library.call(function, arguments, keywords)
-    if function in _JOINS and isinstance(arguments[0], Collected):
+    if function in _JOINS and isinstance(arguments[0], Listed):
         primitives.check(arguments[0].length > 0, ValueError, "need at least one array to concatenate")
     is_conversion = function in (np.array, np.asarray) and len(arguments) > 1
     has_dtype = is_conversion or "dtype" in keywords or function in (operator.getitem, operator.setitem)
     arguments, keywords = map_members(
-        lambda item: item.as_array(has_dtype) if isinstance(item, Collected) else item,
+        lambda item: item.as_array(has_dtype) if isinstance(item, Listed) else item,
         (arguments, dict(keywords)),
     )
     joins = function in _JOINS and isinstance(arguments[0], Array)
@@ -327,8 +373,9 @@ def call_with_arrays(function: Any, arguments: Sequence[Any], keywords: Mapping[
 
 def fold(function: Callable[[Any, Any], Any], *arguments: Any, **keywords: Any) -> Any:
     """`sum`, `max` or `min` of a collected list."""
-    if len(arguments) != 1 or keywords or not isinstance(items := arguments[0], Collected):
+    if len(arguments) != 1 or keywords or not isinstance(items := arguments[0], Listed):
         return NotImplemented
+    items = items.settled()
     skipped = int(function is not operator.add)
     if skipped:
         primitives.check(items.length > 0, ValueError, f"{function.__name__}() arg is an empty sequence")

@@ -11,11 +11,12 @@ from types import CellType
 from typing import Any
 
 from jitcore.errors import UnsupportedError, user_position
+from jitcore.frontend.changing import Changing
 from jitcore.frontend.flow import Condition, both, branch, negation, truth
 from jitcore.frontend.jumps import RESULT
 from jitcore.frontend.lists import Collected, Collector
-from jitcore.frontend.mutation import changed, created
-from jitcore.frontend.objects import world
+from jitcore.frontend.mutation import built, changed
+from jitcore.frontend.objects import ChangedListError, world
 from jitcore.frontend.sequences import Indexed, Once, as_indexed
 from jitcore.frontend.variables import Packer, Variables
 from jitcore.ir import index
@@ -79,7 +80,7 @@ def for_loop(
     name: str,
     appends: Appends,
 ) -> None:
-    sequence, cause = as_indexed(items), None
+    sequence, cause, appends = as_indexed(items), None, _to_collect(body, appends)
     length = None if sequence is None else sequence.length
     can_unroll = isinstance(length, int) and length <= MAX_UNROLLED_ITERATIONS
     is_short = isinstance(length, int) and (length <= control.SHORT_LOOP or bool(appends))
@@ -92,6 +93,8 @@ def for_loop(
                 sequence.finish(completely=flag is None)
             return
         except UnsupportedError as error:
+            if _is_worth_learning(error, length):
+                raise
             if not can_unroll:
                 raise _too_long(error) if isinstance(length, int) else error from None
             variables.restore(before)
@@ -121,13 +124,32 @@ def _trace_for(
     first = [cell.cell_contents for cell in cells]
     unassigned = [] if index.proves(sequence.length > 0) else variables.unassigned()
     lists, state = _collect(cells, first, [sequence.length * count for _, count, _ in appends], run)
-    _fill(cells, lists)
+    _replace_lists(cells, lists)
     variables.assign(packer.finish(state))
     variables.require_checkable(unassigned)
 
 
 def _list_cells(body: Any, appends: Appends) -> list[CellType]:
     return [body.__closure__[body.__code__.co_freevars.index(name)] for name, _, _ in appends]
+
+
+def _to_collect(body: Any, appends: Appends) -> Appends:
+    pairs = zip(appends, _list_cells(body, appends), strict=True)
+    return [item for item, cell in pairs if not isinstance(cell.cell_contents, Changing)]
+
+
+def _is_worth_learning(error: Exception, length: Index | None) -> bool:
+    """Whether to start again with a list in arrays rather than unroll. A model's file could not hold it."""
+    is_short = isinstance(length, int) and length <= control.SHORT_LOOP
+    return isinstance(error, ChangedListError) and not is_short and not world().freezes
+
+
+def _replace_lists(cells: Sequence[CellType], lists: Sequence[Any]) -> None:
+    sites = world().lists.sites
+    for cell, items in zip(cells, lists, strict=True):
+        if id(cell.cell_contents) in sites:
+            sites[id(items)] = items, sites[id(cell.cell_contents)][1]
+    _fill(cells, lists)
 
 
 def _fill(cells: Sequence[CellType], contents: Sequence[Any]) -> None:
@@ -181,7 +203,7 @@ def while_loop(
     test: Callable[[], Condition],
     appends: Appends,
 ) -> None:
-    again, packer, cause = test(), Packer(), None
+    again, packer, cause, appends = test(), Packer(), None, _to_collect(body, appends)
 
     def step(state: State) -> State:
         _enter(variables, packer, state[1:])
@@ -245,7 +267,7 @@ def _in_batches(step: Callable[[State], State], state: State, body: Any, appends
         longer, [*state, tuple((items.stacked, items.tags) for items in lists)]
     )
     pairs = zip(stacks, lists, first, strict=True)
-    _fill(
+    _replace_lists(
         cells, [items.with_columns(*columns).shared_with([*start, *state]) for columns, items, start in pairs]
     )
     return state
@@ -266,7 +288,7 @@ def search(element: Callable[[Any], Any], items: Any, wanted: bool) -> Condition
 
 def comprehension(element: Callable[[Any], Any], test: Callable[[Any], Condition] | None, items: Any) -> Any:
     """`[element(item) for item in items if test(item)]`."""
-    collected: Any = created([])
+    collected: Any = built([])
 
     def body(item: Any) -> None:
         def append() -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
+import sys
 from collections.abc import Iterator, MutableMapping, MutableSequence, MutableSet
 from typing import Any, TypeVar
 
 import numpy as np
 
-from jitcore.errors import UnsupportedError
+from jitcore.errors import UnsupportedError, is_library_frame
+from jitcore.frontend.changing import Changing
 from jitcore.frontend.objects import Outside, require_assignable, require_changeable, world
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import current
@@ -28,6 +30,18 @@ def created(item: Item) -> Item:
     if isinstance(item, (*_CHANGEABLE, Outside)):
         world().scopes.setdefault(id(item), (item, current().scope))
     return item
+
+
+def built(item: Any) -> Any:
+    """Like `created`, for what nothing else holds yet, so that a list may give way to one in arrays."""
+    if type(item) is list or (type(item) is collections.deque and item.maxlen is None):
+        frame, plans = sys._getframe(), world().lists
+        while is_library_frame(frame) and frame.f_back is not None:
+            frame = frame.f_back
+        if (site := (frame.f_code, frame.f_lasti)) in plans.forms:
+            return Changing(site, type(item), [*item])
+        plans.sites[id(item)] = item, site
+    return created(item)
 
 
 def frozen(item: Item) -> Item:

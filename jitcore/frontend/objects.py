@@ -15,6 +15,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -41,6 +42,32 @@ def world() -> World:
     return _world.get()
 
 
+Site = tuple[object, ...]  # the place in the user's code that makes a list
+
+
+class ChangedListError(UnsupportedError):
+    """A list that Python holds is changed where that would not be repeated at run time."""
+
+
+@dataclass
+class ListPlans:
+    """Which lists one trace holds in arrays, and what it learns for the next. See `changing`."""
+
+    forms: dict[Site, Any]  # of their items
+    may_learn: bool
+    sites: dict[int, tuple[object, Site]] = field(default_factory=dict)  # of the other lists
+    wanted: set[Site] = field(default_factory=set)
+    is_stale: bool = False  # whether an item did not fit its list
+    checks: list[Callable[[], None]] = field(default_factory=list)  # for the end of the trace
+
+    def refusal(self, items: object, reason: str) -> UnsupportedError:
+        """The error for changing `items`, which notes that the next trace should hold it in arrays."""
+        if not self.may_learn or id(items) not in self.sites:
+            return UnsupportedError(reason)
+        self.wanted.add(self.sites[id(items)][1])
+        return ChangedListError(reason)
+
+
 class World:
     """What one trace has taken from outside. With `freezes`, captured arrays become constants.
 
@@ -48,9 +75,15 @@ class World:
     """
 
     def __init__(
-        self, guards: Guards, inputs: Inputs, call: Callable[..., Any], device_type: type, freezes: bool
+        self,
+        guards: Guards,
+        inputs: Inputs,
+        call: Callable[..., Any],
+        device_type: type,
+        freezes: bool,
+        lists: ListPlans,
     ) -> None:
-        self.guards, self.inputs, self.call = guards, inputs, call
+        self.guards, self.inputs, self.call, self.lists = guards, inputs, call, lists
         self.guard, self.hold = guards.add, guards.hold
         self.copies: dict[int, tuple[Any, Any, str]] = {}  # containers: the copy, a copy of that, the source
         # The one scope in which each local container may change; None once it may not change at all.
@@ -61,12 +94,14 @@ class World:
         self.origins: dict[int, tuple[object, Array | int]] = {}
         self.carrying: dict[Scope, set[tuple[int, str]]] = {}  # the fields, by owner, that a region passes on
         self._adopted: dict[str, Any] = {}
-        self._device_type, self._freezes = device_type, freezes
+        self._device_type, self.freezes = device_type, freezes
 
     def run(self, function: Callable[[], Result]) -> Result:
         token = _world.set(self)
         try:
             result = function()
+            for check in self.lists.checks:
+                check()
         finally:
             _world.reset(token)
         for working, original, _ in self.copies.values():
@@ -83,7 +118,7 @@ class World:
 
     def _adopt(self, item: Any, source: str, is_argument: bool) -> Any:
         kind = type(item)
-        if kind is np.ndarray and self._freezes and not is_argument:
+        if kind is np.ndarray and self.freezes and not is_argument:
             return primitives.as_array(item)
         if is_number(item) and not isinstance(item, Array):
             return self.inputs.number(item, source, is_argument)
@@ -192,7 +227,10 @@ class Outside:
         if not name.isidentifier():
             raise AttributeError(name)
         if is_stable(item):
-            return scene.stable(getattr(item, name))
+            member = getattr(item, name)
+            if isinstance(item, types.ModuleType) and name in vars(item):  # which a test may patch
+                scene.guards.same(f"{scene.hold(vars(item))}[{name!r}]", member)
+            return scene.stable(member)
         if is_generator(item) and inspect.isroutine(getattr(item, name)):
             return Outside(getattr(item, name), f"{source}.{name}")
         member = inspect.getattr_static(item, name, None)
@@ -375,7 +413,8 @@ def require_changeable(item: Any) -> None:
     if scope is None:
         raise UnsupportedError(f"a {name} is changed after a branch or loop decided which {name} it is")
     if scope is not current().scope:
-        raise UnsupportedError(
+        raise world().lists.refusal(
+            item,
             f"a {name} changes in a loop or branch that depends on run-time values; "
-            "preallocate an array instead"
+            "preallocate an array instead",
         )

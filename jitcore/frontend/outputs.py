@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError
+from jitcore.frontend.changing import Changing, as_python
 from jitcore.frontend.flow import Alternatives
 from jitcore.frontend.inputs import MISALIGNED, read_only, view_of
 from jitcore.frontend.lists import Collected, as_numbers
@@ -43,6 +44,8 @@ def arrays_in(item: Any, numbers: bool = False) -> Iterator[Array]:
         yield primitives.as_array(item)
     if isinstance(item, Collected):
         yield item.stacked
+    if isinstance(item, Changing) and numbers:
+        yield item.as_array(has_dtype=True)
     for member in _members(item):
         yield from arrays_in(member, numbers)
 
@@ -130,6 +133,8 @@ class Outputs:
             return self._alternatives(item)
         if isinstance(item, Collected):
             return self._list(item)
+        if isinstance(item, Changing):
+            return self._changing(item)
         if id(item) in self._world.copies:
             return self._world.copies[id(item)][2]
         if isinstance(item, Outside):
@@ -184,6 +189,16 @@ class Outputs:
         self._remember(shared)
         self.assumes = True
         return f"memory.items({rows}, {tags})"
+
+    def _changing(self, item: Changing) -> str:
+        if self._visible(item.borrowed):
+            raise UnsupportedError(_UNTRACEABLE_VIEW)
+        if id(item) in self._names:
+            return self._names[id(item)]
+        self._names[id(item)] = name = f"output_{len(self._names)}"
+        tables = ["".join(f"{self._output(x.read())}, " for x in table) for table in item.tables()]
+        parts = [*map(self._world.hold, (item.python_type, item.forms)), *(f"({text})" for text in tables)]
+        return f"({name} := {self._world.hold(as_python)}({', '.join(parts)}))"
 
     def _visible(self, storages: set[Storage]) -> list[Storage]:
         """Those that the caller has, or gets."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from jitcore.tracing.operator import Operator
 
-# Their functions and constants are taken never to be replaced, so reading them needs no guard.
+# Their functions and classes are known by identity, and are not looked into.
 STABLE_PACKAGES = frozenset({
     "builtins", "cmath", "collections", "copy", "dataclasses", "functools", "itertools", "jitcore", "math",
     "numpy", "operator", "scipy", "typing",

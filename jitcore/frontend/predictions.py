@@ -30,6 +30,7 @@ Predictor = Callable[[Fill, list[Array]], Any]
 
 _TRANSFORMS = "fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"
 _LIBRARY_CALLS = {
+    "numpy": "polyfit",
     "numpy.fft": f"{_TRANSFORMS} fftshift ifftshift fftfreq rfftfreq",
     "numpy.linalg": "cholesky cond cross det eig eigh eigvals eigvalsh inv lstsq matrix_norm matrix_power "
     "matrix_rank multi_dot norm pinv qr slogdet solve svd svdvals tensorinv tensorsolve vector_norm",
@@ -40,16 +41,19 @@ _LIBRARY_CALLS = {
 }
 _FALLBACKS = {
     "numpy": "argpartition argsort convolve corrcoef correlate cov cross digitize gradient i0 interp isin "
-    "kron lexsort median nanmedian nanpercentile nanquantile packbits partition percentile polyfit polyval "
+    "kron lexsort median nanmedian nanpercentile nanquantile packbits partition percentile polyval "
     "quantile searchsorted sinc sort sort_complex trapezoid unpackbits unwrap vander",
     "scipy.integrate": "cumulative_trapezoid simpson trapezoid",
     "scipy.ndimage": "convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d laplace "
+    "binary_closing binary_dilation binary_erosion binary_opening distance_transform_edt label shift "
     "map_coordinates maximum_filter median_filter minimum_filter sobel uniform_filter uniform_filter1d",
     "scipy.signal": "convolve convolve2d correlate correlate2d fftconvolve filtfilt hilbert lfilter medfilt "
-    "savgol_filter",
+    "decimate detrend oaconvolve periodogram resample savgol_filter sosfilt sosfiltfilt spectrogram welch",
     "scipy.spatial.distance": "cdist pdist",
     "scipy.special": "log_softmax logsumexp softmax",
+    "scipy.stats": "entropy gmean hmean iqr kurtosis median_abs_deviation rankdata sem skew trim_mean zscore",
 }
+_DISTRIBUTION_METHODS = ("cdf", "isf", "logcdf", "logpdf", "logpmf", "logsf", "pdf", "pmf", "ppf", "sf")
 _NOT_DRAWS = ("bytes", "get_state", "set_state", "shuffle", "spawn")
 # These make a function write to an argument, or let the data decide a shape.
 _REFUSED_OPTIONS = ("out", "output", "overwrite", "where", "subset_by_value", "select", "full")
@@ -97,9 +101,17 @@ def is_library_call(function: Any) -> bool:
     return _is_listed(function, _LIBRARY_CALLS)
 
 
+def is_of_distribution(owner: Any, method: Any) -> bool:
+    """Whether `method` is a density or the like, and `owner` one of the distributions in `scipy.stats`."""
+    name = getattr(owner, "name", None) if package_of(type(owner)) == "scipy" else None
+    is_named = isinstance(name, str) and getattr(sys.modules.get("scipy.stats"), name, None) is owner
+    return is_named and method.__name__ in _DISTRIBUTION_METHODS
+
+
 def is_predictable(function: Any) -> bool:
     is_elementwise = isinstance(function, np.ufunc) and function.signature is None
-    return is_elementwise or is_library_call(function) or _is_listed(function, _FALLBACKS)
+    is_listed = is_library_call(function) or _is_listed(function, _FALLBACKS)
+    return is_elementwise or is_listed or is_of_distribution(getattr(function, "__self__", None), function)
 
 
 def is_random(function: Any) -> bool:

@@ -350,6 +350,8 @@ class _Rewriter(ast.NodeTransformer):
             node.value = ast.copy_location(_hook("attributed", node.value), node.value)
         elif node.attr == "__class__":
             return _hook("class_of", node.value)
+        elif node.attr == "dtype":
+            return _hook("dtype_attribute", node.value)
         return node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
@@ -363,9 +365,12 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("joined", *map(part, node.values))
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        makes_list = isinstance(node.left, ast.List) or isinstance(node.right, ast.List)
         self.generic_visit(node)
         is_format = isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str)
-        return _hook("interpolated", node.left, node.right) if is_format else node
+        if is_format:
+            return _hook("interpolated", node.left, node.right)
+        return _hook("built", node) if makes_list else node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         if not _is_simple(node):
@@ -392,7 +397,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_List(self, node: ast.expr) -> ast.AST:
         self.generic_visit(node)
-        return _hook("created", node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
+        return _hook("built", node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
 
     visit_Dict = visit_Set = visit_GeneratorExp = visit_DictComp = visit_SetComp = visit_List
 

@@ -27,6 +27,10 @@ class Indexed:
         self.factors, self.item, self.python_type = index.plain_all(factors), item, python_type
         self.length = index.plain(index.product(self.factors))
 
+    def settled(self) -> Indexed:
+        """The sequence as it is now, for a loop to run over."""
+        return self
+
     def __len__(self) -> int:
         return operator.index(Array.of_index(self.length))
 
@@ -74,7 +78,7 @@ def as_indexed(items: Any) -> Indexed | None:
     if isinstance(items, Array) and items.ndim:
         return Indexed(items.extents[:1], lambda position: items[Array.of_index(position)], np.ndarray)
     is_started = isinstance(items, Once) and items.rest is not None
-    return items if isinstance(items, Indexed) and not is_started else None
+    return items.settled() if isinstance(items, Indexed) and not is_started else None
 
 
 def _taken(iterables: Sequence[Any]) -> list[Indexed] | None:

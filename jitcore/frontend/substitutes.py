@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.frontend import flow, lists, loops, sequences, text
+from jitcore.frontend import flow, lists, loops, mapping, sequences, text
+from jitcore.frontend.callbacks import LocalGenerator
 from jitcore.frontend.mutation import DefaultDict
 from jitcore.frontend.objects import Outside, bound, fields_of, identity_of, unwrapped, with_fields, world
 from jitcore.tracing.array import Array, Kind
@@ -26,7 +27,9 @@ from jitcore.tracing.merging import variants_of
 
 
 def _type_of(item: Any) -> type:
-    is_stand_in = isinstance(item, Array | sequences.Indexed | text.Text)
+    is_stand_in = isinstance(
+        item, Array | sequences.Indexed | text.Text | LocalGenerator | mapping.Polynomial
+    )
     kind: type = item.python_type if is_stand_in else type(unwrapped(item))
     return kind
 
@@ -124,11 +127,18 @@ SUBSTITUTES: dict[object, Callable[..., Any]] = {
     np.ndindex: sequences.traced_ndindex,
     np.ndenumerate: sequences.traced_ndenumerate,
     len: sequences.traced_length,
-    list: lambda *items: items[0][:] if items and isinstance(items[0], lists.Collected) else NotImplemented,
+    list: lambda *items: (
+        items[0].as_list() if items and isinstance(items[0], lists.Listed) else NotImplemented
+    ),
     sum: functools.partial(lists.fold, operator.add),
     max: functools.partial(lists.fold, max),
     min: functools.partial(lists.fold, min),
     next: next,
+    sorted: mapping.sorted_numbers,
+    np.apply_along_axis: mapping.apply_along_axis,
+    np.piecewise: mapping.piecewise,
+    np.poly1d: mapping.Polynomial,
+    np.vectorize: mapping.vectorize,
     collections.defaultdict: DefaultDict,
     type: class_of,
     isinstance: _isinstance,

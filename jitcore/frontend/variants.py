@@ -79,13 +79,23 @@ def call(plain: Call, function: Any, arguments: Sequence[Any], keywords: Mapping
         with current().transaction():
             return from_position(0)[0]
     except MismatchError:
-        # Arrays cannot have several types. The widest one is what a loop that has run leaves behind.
-        ranks = [(v.element_type is common.element_type, v.kind is common.kind) for v in variants]
-        usual = ranks.index(max(ranks))
-        wanted = Form.of(variants[usual]).describe()
-        text = f"the dtype of an array depends on the path taken, and a number is not a {wanted}"
-        primitives.check(is_chosen([usual]), AssumptionError, text)
-        return given_as(variants[usual])
+        return given_as(_usual(number))
+
+
+def _usual(number: Array) -> Array:
+    """Arrays cannot have several types. The widest variant is what a loop that has run leaves behind."""
+    variants = variants_of(number)
+    ranks = [(v.element_type is number.element_type, v.kind is number.kind) for v in variants]
+    usual = ranks.index(max(ranks))
+    text = "the dtype of an array depends on the path taken, and a number is not a "
+    is_usual = primitives.elementwise(scalar.equal, number.storage.choice, usual)
+    primitives.check(is_usual, AssumptionError, text + Form.of(variants[usual]).describe())
+    return variants[usual]
+
+
+def dtype_attribute(item: Any) -> Any:
+    """The hook on `item.dtype`."""
+    return (_usual(item) if len({v.element_type for v in variants_of(item)}) > 1 else item).dtype
 
 
 def _only_kind_differs(number: Array, function: Any, arguments: Sequence[Any]) -> bool:

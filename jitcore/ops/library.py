@@ -91,7 +91,7 @@ class NumpyLibrary:
             return functools.partial(method, ufunc) if ufunc and method else None
         if (definition := definition_of(function)) is not None:
             return definition
-        if isinstance(function, np.ufunc):
+        if isinstance(function, np.ufunc) or str(getattr(function, "__module__", "")).startswith("scipy."):
             table = definitions()
             for name in (name for name in table if isinstance(name, str)):
                 module, _, member = name.rpartition(".")

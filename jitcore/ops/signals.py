@@ -219,3 +219,18 @@ def polyval(p: Any, x: Any) -> Any:
     for position in range(count):
         state = horner(position, state)
     return state[0]
+
+
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
+    angles: Any = as_array(p)
+    if not angles.element_type.is_float:
+        raise UnsupportedError("np.unwrap is only compiled for floats")
+    steps, half = diff(angles, axis=axis), period / 2
+    nearest = np.mod(steps + half, period) - half
+    # A step of exactly half a period keeps its direction.
+    nearest = np.where((nearest == -half) & (steps > 0), half, nearest)
+    jumps = np.where(abs(steps) < (half if discont is None else discont), 0, nearest - steps)
+    result = angles.astype(jumps.dtype)
+    _part(result, normalize_axis(axis, angles.ndim), 1, None).__iadd__(jumps.cumsum(axis))
+    return result

@@ -91,6 +91,7 @@ class Storage:
         # A number whose type depends on the path taken is, at run time, `variants[choice]`.
         self.variants: tuple[Array, ...] = ()
         self.choice: Array | int = 0
+        self.is_rounded = False  # whether `value` may only be near the integer that it is
 
     def replace(self, value: graph.Value) -> None:
         scope = current().scope

@@ -11,7 +11,7 @@ from typing import Any, Final
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.ir import graph, scalar
+from jitcore.ir import graph, index, scalar
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INDEX, INT64, DType, dtype_of
 from jitcore.ir.expr import Const, Expr, Index, Var
 from jitcore.tracing import places, primitives
@@ -47,7 +47,8 @@ def variants_of(item: object) -> tuple[Array, ...]:
 
 def has_narrow_variant(item: object) -> bool:
     """Whether computing in the common type of a number's variants could round or wrap differently."""
-    return any(variant.element_type not in WIDE for variant in variants_of(item))
+    is_rounded = isinstance(item, Array) and item.storage.is_rounded
+    return is_rounded or any(variant.element_type not in WIDE for variant in variants_of(item))
 
 
 def is_constant(item: object) -> bool:
@@ -112,6 +113,7 @@ class Form:
     types: tuple[NumberType, ...] = ()
     layout: Layout = Layout.KNOWN
     placing: Placing = Placing.WHOLE
+    is_rounded: bool = False  # whether it may be an integer that its floating common type cannot hold
 
     @staticmethod
     def of(item: Any) -> Form:
@@ -120,6 +122,7 @@ class Form:
             writeable = item.writeable and item.storage.writeable
             types = tuple((variant.element_type, variant.kind) for variant in variants_of(item))
             form = Form(item.element_type, item.kind, item.extents, item.order, optional, writeable, types)
+            form = replace(form, is_rounded=True) if item.storage.is_rounded else form
             if item.kind is not Kind.ARRAY:
                 return form
             return replace(form, layout=places.layout_of(item), placing=places.placing_of(item))
@@ -164,6 +167,7 @@ class Form:
             else (),
             max(self.layout, other.layout) if self.order == other.order else Layout.UNKNOWN,
             max(self.placing, other.placing, Placing(self.order != other.order)),
+            self.is_rounded or other.is_rounded,
         )
 
     @property
@@ -172,6 +176,8 @@ class Form:
 
     def holding(self, item: Any) -> Form:
         """Widened if `item` is a Python int that may not fit, like -1 among unsigned values."""
+        if self.dtype.kind in "fc":
+            return replace(self, is_rounded=True) if _may_be_large(item) else self
         if isinstance(item, Array) and item.python_type is int:
             if not isinstance(known := item.known, Const):
                 return replace(self, dtype=INT64) if self.dtype.is_integer and self.dtype.size < 8 else self
@@ -268,6 +274,7 @@ class Form:
             array.storage.layout, array.storage.is_lost = self.layout, self.placing is Placing.LOST
         if self.types:
             others = iter(values[3:])
+            array.storage.is_rounded = self.is_rounded
             array.storage.choice = Array.holding(values[2])
             array.storage.variants = tuple(
                 Array.holding(values[0] if dtype is self.dtype else next(others), kind)
@@ -276,6 +283,14 @@ class Form:
             for variant in array.storage.variants:
                 variant.storage.assigned = array.storage.assigned
         return array
+
+
+def _may_be_large(item: Any) -> bool:
+    """Whether `item` is an integer that float64 may have to round."""
+    if isinstance(item, Array):
+        known = item.known
+        return item.element_type is INT64 and (known is None or max(map(abs, index.interval(known))) > 2**53)
+    return isinstance(item, int | np.int64) and abs(int(item)) > 2**53
 
 
 def join_forms(left: Any, right: Any) -> Form:
