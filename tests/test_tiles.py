@@ -127,6 +127,19 @@ def test_attention(shape):
         assert len(on_threads(attention, 2).explain(*given).kernels) == 1
 
 
+@pytest.mark.parametrize("threads", [2, 3])
+def test_a_chain_ends_in_a_reduction(threads):
+    def extremes(x, w):
+        y = np.abs(x @ w)
+        return (x @ w.T + 1).argmax(), (y * 2).sum(), y
+
+    given = whole(150, 40, 48, dtype="f8"), whole(48, 48, dtype="f8", seed=1)
+    check(on_threads(extremes, threads), *given, exact=True)
+    jitted = check(on_threads(lambda x, w: np.abs(x @ w).max(), threads), *given)
+    # The product never leaves its band.
+    assert sum(slot.size for slot in jitted.explain(*given).program.workspace) < given[0].nbytes
+
+
 def test_rows_that_need_their_neighbours_are_not_chained():
     def shifted(x, w):
         y = x @ w

@@ -24,6 +24,7 @@ from jitcore.ir.statement import (
     Block,
     Callback,
     Check,
+    Place,
     Statement,
     Store,
     all_statements,
@@ -44,6 +45,10 @@ from jitcore.target import CpuTarget
 _IMBALANCE = 1.2
 # A band of this many times the least work for a task is worth cutting again, to relieve a delayed thread.
 _LONG_BAND = 64
+# Fetching this much from other cores takes longer than a launch that leaves it where it is.
+_SPREAD_BYTES = 12 << 10
+# Elements of a partial reduction that make up for merging its lanes, and the most that a chain needs.
+_LONG_ROW, _MAX_PARTIALS = 128, 1024
 
 
 @dataclass(frozen=True)
@@ -75,18 +80,34 @@ def _own_buffers(statement: Statement) -> set[Buffer]:
 
 def _fuse_block(block: Block, target: CpuTarget, users: collections.Counter[Buffer]) -> Block:
     result: list[Statement] = []
-    chain = _Chain(target)
+    spread: set[Place] = set()
+    chain = _Chain(target, spread)
     for statement in (*block, None):
         if isinstance(statement, Stage) and chain.members and chain.extend(statement):
             continue
         if statement and chain.members and _may_precede(statement, chain):
             result.append(statement)
             continue
+        if (
+            isinstance(statement, Stage)
+            and chain.members
+            and (parts := _reduced_by_rows(statement, chain.rows))
+        ):
+            allocations, rows, total = parts
+            if chain.is_threaded and chain.extend(rows):
+                result += allocations
+                users.update(buffer for item in all_statements([total]) for buffer in _own_buffers(item))
+                users.update(
+                    buffer for item in allocations for buffer in item.targets if isinstance(buffer, Buffer)
+                )
+                statement = total
         local = {item.buffer for item in result if isinstance(item, Allocate)}
         fused, moved = chain.fused(local, users)
         result = [item for item in result if not (isinstance(item, Allocate) and item.buffer in moved)]
         result += fused
-        chain = _Chain(target)
+        if chain.is_threaded and len(fused) == 1:
+            spread |= fused[0].writes
+        chain = _Chain(target, spread)
         if statement and not (isinstance(statement, Stage) and chain.extend(statement)):
             inside = functools.partial(_fuse_block, target=target, users=users)
             result.append(statement if isinstance(statement, Stage) else map_blocks(statement, inside))
@@ -94,13 +115,48 @@ def _fuse_block(block: Block, target: CpuTarget, users: collections.Counter[Buff
 
 
 def _may_precede(statement: Statement, chain: _Chain) -> bool:
-    is_simple = isinstance(statement, Allocate | Assign | Check)
-    return is_simple and not any(conflict(member, statement) for member in chain.members)
+    is_simple = isinstance(statement, Allocate | Assign | Check | Store)
+    return is_simple and not any(conflict(member, statement) for member in (*chain.members, *chain.edges))
+
+
+def _reduced_by_rows(stage: Stage, rows: int) -> tuple[Block, Stage, Stage] | None:
+    """A reduction of everything as one for each group of a chain's `rows`, and one of their results."""
+    if (
+        not stage.reduction
+        or not stage.axes
+        or not stage.is_innermost
+        or not isinstance(stage.extents[0], int)
+    ):
+        return None
+    whole, most = (
+        math.gcd(rows, stage.extents[0]),
+        min(index.typical(stage.points) // _LONG_ROW, _MAX_PARTIALS),
+    )
+    rows = max(count for count in range(1, max(most, 1) + 1) if whole % count == 0)
+    if rows == 1:
+        return None
+    row, part, again = Axis.over(rows), Axis.over(stage.extents[0] // rows), Axis.over(rows)
+    results = tuple(Var(item.name, item.dtype) for item in stage.reduction.results)
+    partials = [Buffer.dense("partials", item.dtype, [rows]) for item in results]
+    own = stage.reindexed([part, *stage.axes[1:]], [row.var * part.extent + part.var, *stage.positions[1:]])
+    assert own.reduction
+    body = (
+        *make_stage(own.axes, own.body, replace(own.reduction, results=results), stage.label),
+        *(Store.at(buffer, [row.var], item) for buffer, item in zip(partials, results, strict=True)),
+    )
+    total = replace(stage.reduction, values=tuple(Load(buffer, [again.var]) for buffer in partials))
+    return (
+        tuple(map(Allocate, partials)),
+        Stage((row,), body, label=stage.label),
+        Stage((again,), (), total, stage.label),
+    )
 
 
 @dataclass
 class _Chain:
     target: CpuTarget
+    # What earlier chains left in the caches of several cores.
+    spread: set[Place]
     members: list[Stage] = field(default_factory=list)
     # Stages that fill what lies before the first row or after the last, and whether it is before.
     edges: dict[Stage, bool] = field(default_factory=dict)
@@ -181,15 +237,24 @@ class _Chain:
             body += when(scalar.equal(band.var, 0 if is_before else count - 1), [edge])
         return (Stage((band,), (*cut.start, *body), label=self.members[0].label, coarse=True),), set(own)
 
+    @property
+    def _tasks(self) -> int:
+        return index.typical(tiled_work(Stage((), tuple(self.members)), self.target)) // self.target.task_work
+
+    @property
+    def is_threaded(self) -> bool:
+        if self.target.threads == 1 or not any(as_tiled(stage, self.target) for stage in self.members):
+            return False
+        inputs = [item for item in reads_of(self.members) & self.spread if isinstance(item, Buffer)]
+        size = sum(index.typical(item.size) * item.dtype.size for item in inputs)
+        return self._tasks >= self.target.threads or size >= _SPREAD_BYTES * self.target.threads
+
     def _bands(self) -> int:
         """Enough to fit in the cache and to occupy the threads, but no more than the products can bear."""
         products = [product for stage in self.members if (product := as_tiled(stage, self.target))]
         if len(self.members) < 2 or not products:
             return 1
-        tasks = (
-            index.typical(tiled_work(Stage((), tuple(self.members)), self.target)) // self.target.task_work
-        )
-        threads = self.target.threads if tasks >= self.target.threads else 1
+        tasks, threads = self._tasks, self.target.threads if self.is_threaded else 1
         most = self.rows
         for stage in self.members:
             product = as_tiled(stage, self.target)

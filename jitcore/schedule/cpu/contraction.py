@@ -80,7 +80,15 @@ def tiled_work(statement: Statement, target: CpuTarget, known: frozenset[Var] | 
     amount = work(statement, known)
     if as_tiled(statement, target):
         return index.plain(amount // (_DISCOUNT * _LONE_PRODUCT))
-    return index.plain(amount // _DISCOUNT) if holds_tiles(statement, target) else amount
+    if not holds_tiles(statement, target):
+        return amount
+    # Whoever cut the work into shares has weighed that already.
+    shares = (
+        index.minimum(statement.points, target.threads)
+        if isinstance(statement, Stage) and statement.coarse
+        else 0
+    )
+    return index.plain(index.maximum(amount // _DISCOUNT, shares * target.task_work))
 
 
 def holds_tiles(statement: Statement, target: CpuTarget) -> bool:
