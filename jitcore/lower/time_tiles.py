@@ -165,7 +165,8 @@ class _Tiling:
             rows > 32 * width * target.threads and rows * row_bytes > 4 * target.threads * target.cache_bytes
         )
         most = target.threads * (4 if is_long else 1) if shares else 1
-        pieces = index.clamp(self.rows // width, 1, most)
+        # Threads with shorter runs of the same rows would prefetch each other's lines.
+        pieces = index.clamp(self.rows // max(width, least_height // 2), 1, most)
         height = max(_FRONT_BYTES // row_bytes, least_height)
         if not self.is_skewed:
             return self._group(0, self.loop.axis.extent, pieces, height)

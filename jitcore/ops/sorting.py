@@ -114,9 +114,14 @@ def _by_rank(items: Array, array: Array, axis: int) -> Array:
     earlier = primitives.iota(
         shape, lambda *at: scalar.cast(at[-1], counter) < scalar.cast(at[axis], counter)
     )
-    before = primitives.elementwise(
-        lambda a, b, first: scalar.cast((b < a) | (scalar.equal(a, b) & first), counter), own, other, earlier
-    )
+
+    def comes_before(a: Expr, b: Expr, first: Expr) -> Expr:
+        # The ordinals of floats leave out the lowest integer, so there is room to break a tie by subtracting.
+        if array.element_type.is_float:
+            return scalar.cast(b - scalar.cast(first, b.dtype) < a, counter)
+        return scalar.cast(scalar.select(first, b <= a, b < a), counter)
+
+    before = primitives.elementwise(comes_before, own, other, earlier)
     ranks = primitives.converted(fold(np.add, before, [array.ndim]), INT64)
     result = primitives.empty(array.extents, items.element_type)
     places = [

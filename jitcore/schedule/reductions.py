@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from jitcore.ir.statement import Allocate, Assign, Block, Statement, Store, nest
 # Terms that a float accumulator takes before it is added to a compensated total. NumPy's pairwise sum has
 # runs of the same length, and then a tree.
 _RUN = 16
+# So few runs are added up as they are, which rounds no more often than that tree.
+_PLAIN_RUNS = 4
 # Rows that are read side by side. Many more would be beyond the prefetcher, and the ways of the cache.
 _BAND = 8
 
@@ -33,7 +36,7 @@ class Accumulator:
         ]
         self._totals = [Var("sum", var.dtype, lanes=lanes) for var in self._sums]
         self._errors = [Var("lost", var.dtype, lanes=lanes) for var in self._sums]
-        self._compensated = False
+        self._runs = 1
 
     def add(self, terms: Sequence[Expr], active: Expr = TRUE) -> Statement:
         merged = [
@@ -57,7 +60,7 @@ class Accumulator:
         """Runs `body`, which calls `add`, for each step. The loop itself is run `before` times."""
         if not self._sums or index.interval(steps * before)[1] <= self._run:
             return repeat(steps, body, name, unroll)
-        self._compensated = True
+        self._runs = max(self._runs, index.interval(before * index.ceil_divide(steps, self._run))[1], 2)
 
         def run(number: Index) -> Block:
             count = index.plain(index.minimum(self._run, steps - number * self._run))
@@ -69,23 +72,28 @@ class Accumulator:
         return runs if before == 1 else (*runs, self._flush())
 
     def _flush(self) -> Statement:
+        zeros = [scalar.constant(var.dtype, 0) for var in self._sums]
+        if self._runs <= _PLAIN_RUNS:
+            return Assign(
+                (*self._totals, *self._sums), (*map(operator.add, self._totals, self._sums), *zeros)
+            )
         totals, errors = [], []
         for part, total, error in zip(self._sums, self._totals, self._errors, strict=True):
             # Knuth's two-sum: the rounding error of an addition is itself a float, and can be found exactly.
             totals.append(total + part)
             taken = totals[-1] - total
             errors.append(error + ((total - (totals[-1] - taken)) + (part - taken)))
-        zeros = [scalar.constant(var.dtype, 0) for var in self._sums]
         return Assign((*self._totals, *self._errors, *self._sums), (*totals, *errors, *zeros))
 
     def around(self, loops: Block) -> Block:
         """`loops` with the start and finish that leave the reduction in `values`."""
         start = Assign(self.values, self.combiner.identity)
-        if not self._compensated:
+        if self._runs == 1:
             return (start, *loops)
         extra = (*self._totals, *self._errors)
         finished = [
-            total + (part + scalar.select(scalar.is_finite(error), error, 0))
+            total
+            + (part + scalar.select(scalar.is_finite(error), error, 0) if self._runs > _PLAIN_RUNS else part)
             for part, total, error in zip(self._sums, self._totals, self._errors, strict=True)
         ]
         zeroed = Assign(extra, tuple(scalar.constant(var.dtype, 0) for var in extra))

@@ -1,13 +1,31 @@
-"""Reorders loops that would walk down the columns of an array that is stored by rows."""
+"""Reorders the loops of a stage on one thread, so that what it loads is used more than once."""
 
 from __future__ import annotations
 
-from jitcore.ir import index
+import functools
+from dataclasses import replace
+
+from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
-from jitcore.ir.expr import Index, Load, Var, variables_of
+from jitcore.ir.combiner import Combiner
+from jitcore.ir.expr import Index, Load, Var, loads_in, variables_of
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Allocate, Assign, Block, For, Store, While, contains, nest, writes_of
+from jitcore.ir.stage import Reduction, Stage, leading_reduction
+from jitcore.ir.statement import (
+    Allocate,
+    Assign,
+    Block,
+    For,
+    Statement,
+    Store,
+    While,
+    all_expressions,
+    contains,
+    nest,
+    substitute,
+    when,
+    writes_of,
+)
 from jitcore.lower.dependence import accesses
 from jitcore.schedule.access import dependents, stride_along
 from jitcore.schedule.lanes import lane_axis
@@ -17,6 +35,8 @@ from jitcore.schedule.packing import NEAR_STRIDE
 _LONG = 32
 # Rows and columns. Lines that lie a large power of two apart compete for a few sets of the cache.
 _TILE, _ALIASED_TILE = (128, 512), (256, 32)
+# Rows that are reduced at once, and the most operations that a row may have.
+_JAMMED, _JAMMED_COST = 4, 60
 
 
 def sweep_rows(stage: Stage) -> Block | None:
@@ -81,3 +101,40 @@ def tile_transposes(stage: Stage) -> Block | None:
     positions = [tiles[a].var * sizes[a] + parts[a].var if a in sizes else a.var for a in stage.axes]
     outer = [axis for axis in stage.axes if axis not in sizes]
     return nest([*outer, *tiles.values()], (stage.reindexed(parts.values(), positions),))
+
+
+def jam_rows(stage: Stage) -> Block | None:
+    """Reduces a few rows side by side, so that they share the loads that they have in common."""
+    inner = leading_reduction(stage)
+    if inner is None or inner.reduction is None or inner.body or len(inner.reduction.values) > 1:
+        return None
+    *outer, down = stage.axes
+    loads = loads_in(inner.reduced_values)
+    is_shared = any(
+        down.var not in load.variables and inner.positions[-1] in load.variables for load in loads
+    )
+    if (
+        not is_shared
+        or index.typical(down.extent) < 4 * _JAMMED
+        or contains(stage.body, For, While, Allocate)
+    ):
+        return None
+    if lane_axis(stage) or scalar.cost(all_expressions([stage])) > _JAMMED_COST:
+        return None
+    group, (total,) = (
+        Axis.over(index.ceil_divide(down.extent, _JAMMED), down.var.name),
+        inner.reduction.results,
+    )
+    # A row beyond the last repeats it, and is dropped.
+    rows = [index.minimum(group.var * _JAMMED + number, down.extent - 1) for number in range(_JAMMED)]
+    totals = tuple(Var(total.name, total.dtype) for _ in rows)
+    together = Reduction(
+        functools.reduce(Combiner.beside, [inner.reduction.combiner] * _JAMMED),
+        tuple(scalar.substitution({down.var: row})(inner.reduced_values[0]) for row in rows),
+        totals,
+    )
+    body: list[Statement] = [replace(inner, reduction=together)]
+    for number, (row, own) in enumerate(zip(rows, totals, strict=True)):
+        finish = substitute(stage.body[1:], {down.var: row, total: own})
+        body += when(number == 0 or group.var * _JAMMED + number < down.extent, finish)
+    return nest([*outer, group], tuple(body))

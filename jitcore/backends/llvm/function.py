@@ -39,15 +39,6 @@ def type_of_place(place: Place) -> str:
 class FrameWriter(MemoryWriter):
     """A function with stack memory, as a module of its own."""
 
-    def __init__(self) -> None:
-        super().__init__({})
-        self._stack: list[str] = []
-        self.sink = self.on_stack("i64")
-
-    def on_stack(self, kind: str, count: int = 1, align: int = 8) -> str:
-        self._stack.append(f"  {(name := self.fresh())} = alloca {kind}, i64 {count}, align {align}")
-        return name
-
     def field(self, pointer: str, offset: int) -> str:
         return self.emit(f"getelementptr i8, ptr {pointer}, i64 {offset}")
 
@@ -69,7 +60,7 @@ class FrameWriter(MemoryWriter):
         function = [
             f"define {header} #0{'' if is_hot else ' noinline optnone'} {{",
             "entry:",
-            *self._stack,
+            *self.stack,
             *self.lines,
             "}",
         ]

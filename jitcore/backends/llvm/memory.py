@@ -36,8 +36,47 @@ def _leading_lanes(guard: Expr, lanes: int) -> int | None:
     return None
 
 
+def _tail_length(guard: Expr, lanes: int) -> Expr | None:
+    """The same, if that is only known at run time, and is not all of them."""
+    is_tail = is_apply(guard, "less") and guard.operands[0] is Lane(lanes) and guard.operands[1].lanes == 1
+    low, high = index.interval(guard.operands[1]) if is_tail else (-1, lanes)
+    return guard.operands[1] if low >= 0 and high < lanes and lanes.bit_count() == 1 else None
+
+
+def _masks_well(dtype: DType, stores: bool) -> bool:
+    """AVX2 has no masks for small types, and its masked stores take 12 cycles on AMD, which `sse4a` tells."""
+    features = host_processor()[2]
+    has_masks = features.get("avx2") and dtype.size >= 4 and not (stores and features.get("sse4a"))
+    return bool(has_masks or features.get("avx512bw"))
+
+
 class MemoryWriter(ValueWriter):
-    sink: str  # eight bytes of stack that nothing reads
+    def __init__(self) -> None:
+        super().__init__({})
+        self.stack: list[str] = []
+        self.sink = self.on_stack("i64")  # which nothing reads
+
+    def on_stack(self, kind: str, count: int = 1, align: int = 8) -> str:
+        self.stack.append(f"  {(name := self.fresh())} = alloca {kind}, i64 {count}, align {align}")
+        return name
+
+    def _copy_tail(
+        self, memory: str, slot: str, dtype: DType, lanes: int, length: Expr, stores: bool
+    ) -> None:
+        """Moves `length` elements to or from a vector on the stack, a piece for each of its binary digits.
+
+        The piece of a zero digit is moved from the stack to the same place.
+        """
+        element, count = type_of(dtype), self.value(length)
+        for width in (lanes >> shift for shift in range(1, lanes.bit_length())):
+            start, kind = self.emit(f"and i64 {count}, {-2 * width}"), type_of(dtype, width)
+            far, near = (
+                self.emit(f"getelementptr {element}, ptr {base}, i64 {start}") for base in (memory, slot)
+            )
+            is_due = self.emit(f"icmp ne i64 {self.emit(f'and i64 {count}, {width}')}, 0")
+            far = self.emit(f"select i1 {is_due}, ptr {far}, ptr {near}, !unpredictable !{{}}")
+            source, target = (near, far) if stores else (far, near)
+            self.do(f"store {kind} {self.emit(f'load {kind}, ptr {source}, align 1')}, ptr {target}, align 1")
 
     def address(self, buffer: Buffer, offset: Index) -> str:
         element, offsets = type_of(_stored_type(buffer)), type_of(INDEX, as_expr(offset).lanes)
@@ -96,6 +135,15 @@ class MemoryWriter(ValueWriter):
             adjacent = functools.partial(self._load, buffer, start + Lane(lanes), guard, lanes)
             apart = gather if count is None else functools.partial(lane_by_lane, stride)
             return self.either(self.value(index.equal(stride, 1)), kind, adjacent, apart)
+        if (
+            stride == 1
+            and count is None
+            and (tail := _tail_length(guard, lanes)) is not None
+            and not _masks_well(dtype, False)
+        ):
+            self.do(f"store {kind} zeroinitializer, ptr {(slot := self.on_stack(kind))}, align 8")
+            self._copy_tail(self.address(buffer, start), slot, dtype, lanes, tail, stores=False)
+            return self.emit(f"load {kind}, ptr {slot}, align 8")
         if stride is None or stride == 0 or (count is None and guard.lanes > 1):
             return (
                 masked(f"llvm.masked.load.{mangled(dtype, lanes)}.p0", ("ptr", self.address(buffer, start)))
@@ -211,6 +259,15 @@ class MemoryWriter(ValueWriter):
         if isinstance(stride, Expr):
             adjacent = functools.partial(self._store, buffer, start + Lane(lanes), value, guard, lanes)
             return self.either(self.value(index.equal(stride, 1)), "void", adjacent, scatter)
+        if (
+            stride == 1
+            and count is None
+            and (tail := _tail_length(guard, lanes)) is not None
+            and not _masks_well(dtype, True)
+        ):
+            self.do(f"store {kind} {value}, ptr {(slot := self.on_stack(kind))}, align 8")
+            self._copy_tail(self.address(buffer, start), slot, dtype, lanes, tail, stores=True)
+            return ""
         if stride is None or count is None:
             return (
                 masked(f"llvm.masked.store.{mangled(dtype, lanes)}.p0", ("ptr", self.address(buffer, start)))

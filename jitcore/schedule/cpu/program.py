@@ -33,12 +33,12 @@ from jitcore.schedule.borders import split_borders
 from jitcore.schedule.cpu.contraction import as_tiled, holds_tiles, tile_contraction, tiled_work
 from jitcore.schedule.cpu.products import prepare_products
 from jitcore.schedule.cpu.tiles import share_evenly
-from jitcore.schedule.lanes import lane_axis
+from jitcore.schedule.lanes import lane_axis, lane_count
 from jitcore.schedule.loops import as_loops, recurrence_in_lanes, stop_when_settled, unroll_short_axes
 from jitcore.schedule.outline import outline
 from jitcore.schedule.partition import partition
 from jitcore.schedule.reductions import by_rows, slice_stage, split_reduction
-from jitcore.schedule.reorder import sweep_rows, tile_transposes
+from jitcore.schedule.reorder import jam_rows, sweep_rows, tile_transposes
 from jitcore.schedule.scans import split_scan
 from jitcore.schedule.subscripts import shortcut_subscripts
 from jitcore.target import CpuTarget
@@ -158,7 +158,10 @@ class _Scheduler:
                 result += as_loops(by_rows(statement), self.target.vector_bytes)
             elif statement.axes and not statement.coarse:
                 result += as_loops(
-                    sweep_rows(statement) or tile_transposes(statement) or (statement,),
+                    sweep_rows(statement)
+                    or tile_transposes(statement)
+                    or jam_rows(statement)
+                    or (statement,),
                     self.target.vector_bytes,
                 )
             else:
@@ -186,7 +189,7 @@ class _Scheduler:
         elif family == "contraction":
             piece, body = share_evenly(replace(stage, body=self._serial(stage.body)), tasks)
         else:
-            piece, part = slice_stage(stage, tasks, _GRANULE if lane_axis(stage) is stage.axes[-1] else 1)
+            piece, part = slice_stage(stage, tasks, self._granule(stage))
             body = self._serial((part,) if part.coarse else make_stage(part.axes, part.body))
         body = shortcut_subscripts(map_expressions(body, self._math))
         if stage.reduction:
@@ -206,6 +209,11 @@ class _Scheduler:
             copies,
             copy,
         )
+
+    def _granule(self, stage: Stage) -> int:
+        if lane_axis(stage) is not stage.axes[-1]:
+            return 1
+        return _GRANULE if stage.is_innermost else lane_count(stage, stage.axes[-1], self.target.vector_bytes)
 
     def _stack_or_scratch(self, size: int) -> Space | None:
         return Space.PRIVATE if 0 < size <= self.target.stack_bytes else None
