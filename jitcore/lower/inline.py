@@ -178,15 +178,18 @@ class _Plan:
         if not value.buffers:
             return cost <= _RECOMPUTE_LIMIT
         # Repeating this stage would repeat whatever is inlined into it, so it has to be near its inputs.
-        return (evaluations - 1) * self._chain_cost(value, _RECOMPUTE_LIMIT) <= _RECOMPUTE_LIMIT
+        return (evaluations - 1) * self._chain_cost(store, _RECOMPUTE_LIMIT) <= _RECOMPUTE_LIMIT
 
-    def _chain_cost(self, value: Expr, budget: int) -> int:
-        total = scalar.cost([value])
-        for load in loads_in([value]):
+    def _chain_cost(self, store: Store, budget: int) -> int:
+        total = scalar.cost([store.value])
+        for load in loads_in([store.value]):
+            # What is broadcast this widely stays where it is, unless it costs next to nothing.
+            if index.typical(load.buffer.size) * _RECOMPUTE_LIMIT < index.typical(store.buffer.size):
+                continue
             writers = self.writers[load.buffer]
             source = writers[0].statement if len(writers) == 1 else None
             if total <= budget and isinstance(source, Store) and source.buffer.space is Space.TEMPORARY:
-                total += self._chain_cost(source.value, budget - total) - 1
+                total += self._chain_cost(source, budget - total) - 1
         return total
 
     def _is_safe(self, store: Store, use: _Use, loads: list[Expr], outside: tuple[Statement, ...]) -> bool:

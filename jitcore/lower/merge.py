@@ -134,9 +134,12 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
 
 
 def _is_tiled(stage: Stage) -> bool:
-    """A matrix product, or a filter of each channel by itself."""
-    product = as_product(stage)
-    return bool(product and product.columns and (product.rows or stage.axes[-1] in product.batch))
+    """A matrix product, a filter of each channel by itself, or a vector times weights that can be packed."""
+    if not (product := as_product(stage)) or not product.columns:
+        return False
+    weights = product.right.buffers
+    is_constant = not product.batch and weights and all(buffer.data is not None for buffer in weights)
+    return bool(product.rows or stage.axes[-1] in product.batch or is_constant)
 
 
 def _merge_into_loop(first: Statement, second: Statement) -> For | None:

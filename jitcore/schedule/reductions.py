@@ -183,9 +183,10 @@ def slice_stage(stage: Stage, pieces: Index, granule: int = 1) -> tuple[Axis, St
     length = index.plain(
         index.maximum(index.ceil_divide(index.ceil_divide(extent, wanted), granule), 1) * granule
     )
-    counts = [*stage.extents[:cut], index.minimum(index.ceil_divide(extent, length), wanted)]
+    # A thread has the same part of each leading row, as it does when their reductions are split.
+    counts = [index.minimum(index.ceil_divide(extent, length), wanted), *stage.extents[:cut]]
     piece = Axis.over(index.product(counts), "task")
-    *outer, number = index.unravel(piece.var, counts)
+    number, *outer = index.unravel(piece.var, counts)
     part = Axis.over(index.minimum(length, extent - number * length), stage.positions[cut].name)
     positions = [*outer, number * length + part.var, *stage.positions[cut + 1 :]]
     return piece, stage.reindexed([part, *stage.axes[cut + 1 :]], positions)

@@ -45,6 +45,7 @@ from jitcore.target import CpuTarget
 
 # Enough tasks for a thread that is delayed, or has the longer rows, to be relieved by the others.
 _TASKS_PER_THREAD = 4
+_FEWEST_TASKS = 3
 # Pieces of an innermost axis are multiples of the widest vector, so only the last has a tail.
 _GRANULE = 64
 # Rows this long can be cut between tasks without spoiling the streams that they are read in.
@@ -78,6 +79,9 @@ class _Scheduler:
         amount = tiled_work(stage, self.target, known if self.target.native_host else None)
         most = self.target.threads * _TASKS_PER_THREAD if self.target.threads > 1 else 1
         tasks = index.clamp(amount // self.target.task_work, 1, most)
+        # Cheap vector code is done with two tasks' worth before another thread has joined in and reported.
+        if isinstance(tasks, int) and tasks < min(most, _FEWEST_TASKS):
+            return 1
         if isinstance(tasks, int) and tasks > self.target.threads:
             return tasks - tasks % self.target.threads
         return 1 if index.interval(tasks)[1] <= 1 else tasks
