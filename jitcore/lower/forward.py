@@ -10,8 +10,8 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
-from jitcore.ir import scalar
-from jitcore.ir.dtypes import INDEX
+from jitcore.ir import index, scalar
+from jitcore.ir.dtypes import INDEX, INT64
 from jitcore.ir.expr import Expr, Var, is_apply, walk
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import Assign, Block, Check, If, Place, Statement, Store, substitute
@@ -77,6 +77,30 @@ def _single_assignments(block: Block) -> Iterator[Statement]:
         yield statement
 
 
+def _without_sure_checks(block: Block) -> Block:
+    """A selection shows the range of a number that came out of a branch, as in `0 if a == b else 1`."""
+    if not any(isinstance(statement, Check) for statement in block):
+        return block
+    ranged: dict[Var, Expr] = {}
+    kept: list[Statement] = []
+    for statement in block:
+        narrowed = scalar.substitution(
+            {var: ranged[var] for var in statement.reads if isinstance(var, Var) and var in ranged}
+        )
+        if isinstance(statement, Check) and index.proves(narrowed(statement.condition)):
+            continue
+        kept.append(statement)
+        for var in ranged.keys() & statement.writes:
+            del ranged[var]
+        if isinstance(statement, Assign):
+            for var, value in zip(statement.variables, statement.values, strict=True):
+                if var.dtype in (INDEX, INT64) and var.upper in (None, INT64.limits[1]):
+                    low, high = index.interval(narrowed(value))
+                    if high - low < 1 << 32:
+                        ranged[var] = scalar.cast(Var(var.name, INDEX, low, high), var.dtype)
+    return tuple(kept)
+
+
 def _coalesced(block: Block, outer: Set[Place]) -> Block:
     """`new = f(old); ...; old = new` becomes `old = f(old)`, where nothing in between needs the old value."""
     copies = [
@@ -122,7 +146,9 @@ def forward_block(
     block: Block, outer: Set[Place], results: Sequence[Expr] = ()
 ) -> tuple[Block, tuple[Expr, ...]]:
     """The block, and the `results` that are evaluated after it."""
-    statements = _coalesced((*_single_assignments(block), Assign((), tuple(results))), outer)
+    statements = _coalesced(
+        (*_single_assignments(_without_sure_checks(block)), Assign((), tuple(results))), outer
+    )
     readers, writers = _positions(statements)
 
     def users(position: int, var: Var, value: Expr) -> list[int] | None:

@@ -21,7 +21,8 @@ from jitcore.ir.statement import (
     all_statements,
     contains,
 )
-from jitcore.schedule.access import axes_of, dependents, located, pattern, stride_along
+from jitcore.lower.dependence import accesses
+from jitcore.schedule.access import axes_of, dependents, located, stride_along
 from jitcore.schedule.packing import NEAR_STRIDE, panels_for
 
 # The choice hardly depends on the true width, and this way it is the same for every target.
@@ -32,6 +33,7 @@ _PRIVATE_ELEMENTS = 64
 _LOOP_COST, _MERGE_COST = 6, 4
 # With this many running values of a costly loop, a second vector of each would not find registers.
 _MOST_SUMS = 3
+_LONG_CHAIN = 24
 _plans: weakref.WeakKeyDictionary[Stage, tuple[float, Axis | None]] = weakref.WeakKeyDictionary()
 
 
@@ -54,17 +56,20 @@ def lane_count(stage: Stage, axis: Axis, vector_bytes: int) -> int:
     ]
     innermost = [item for item in all_statements([stage]) if isinstance(item, Stage) and item.is_innermost]
     is_light = len(innermost) == 1 and scalar.cost(all_expressions(innermost)) < 8
-    is_regular = not pattern(stage, axis.var).scattered or not stage.is_innermost
-    if (
-        is_regular
-        and not contains(stage.body, While)
-        and sum(len(item.results) for item in chains) < _MOST_SUMS + 4 * is_light
-    ):
+    derived = dependents([stage], axis.var)
+    strides = (stride_along(access.indices[0], axis.var, derived) for access in accesses([stage]))
+    is_regular = not stage.is_innermost or all(step is not None and step <= NEAR_STRIDE for step in strides)
+    has_registers = sum(len(item.results) for item in chains) < _MOST_SUMS + 4 * is_light
+    if is_regular and has_registers and not contains(stage.body, While):
+        points = index.typical(stage.points)
+        # Four copies of a long chain take longer to compile, which only a large stage pays back.
+        is_long = stage.is_innermost and not chains and _LONG_CHAIN <= cost < 200 and points > 4000
+        is_iterated = not chains and contains(stage.body, For) and cost < _LONG_CHAIN // 2
         lanes *= (
             4
-            if chains and is_light
+            if (chains and is_light) or is_long or is_iterated
             else 2
-            if cost < (400 if index.typical(stage.points) > 1000 else 100)
+            if cost < (400 if points > 1000 else 100)
             else 1
         )
     extent = max(index.typical(axis.extent), 1)

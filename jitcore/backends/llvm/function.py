@@ -26,6 +26,7 @@ from jitcore.ir.statement import (
     Store,
     While,
     all_statements,
+    contains,
 )
 
 _LIKELY = '!0 = !{!"branch_weights", i32 2000, i32 1}'
@@ -131,7 +132,7 @@ class FunctionWriter(FrameWriter):
         roots = [
             expr for item in statements for expr in item.expressions[: 1 if isinstance(item, Check) else None]
         ]
-        with self.hoisting(roots, loop.writes):
+        with self.hoisting(roots, loop.writes, not contains(loop.body, For, While)):
             self._rotated_loop(loop, test, advance)
 
     def _rotated_loop(self, loop: For | While, test: Callable[[], str], advance: Callable[[], None]) -> None:

@@ -102,6 +102,7 @@ class ValueWriter:
         self.label = "entry"
         self._known: dict[tuple[Expr, int], str] = {}
         self._invariant: dict[tuple[Expr, int], str] = {}  # computed ahead of the loops being written
+        self._steady_terms: dict[frozenset[tuple[Expr, int]], Expr] = {}  # sums among those
         self._count = 0
 
     def fresh(self, stem: str = "%t") -> str:
@@ -135,7 +136,7 @@ class ValueWriter:
         self._known = dict(self._invariant)
 
     @contextlib.contextmanager
-    def hoisting(self, roots: Sequence[Expr], changing: Set[Place]) -> Iterator[None]:
+    def hoisting(self, roots: Sequence[Expr], changing: Set[Place], is_innermost: bool) -> Iterator[None]:
         """Computes now the scalar parts of `roots` that a loop leaves alone. LLVM's code generator only moves
         single cheap instructions, and a division is neither."""
 
@@ -145,6 +146,13 @@ class ValueWriter:
         outer = self._invariant
         nodes = [item for node in walk(roots, lambda node: not is_invariant(node)) for item in node.operands]
         nodes += [as_expr(fixed_part(node)) for node in (*roots, *nodes) if node.buffers]
+        sums = (node for node in (*roots, *nodes) if isinstance(node, Affine) and is_innermost)
+        parts = {
+            node: index.combine(item for item in index.split(node)[0].items() if is_invariant(item[0]))
+            for node in sums
+            if not is_invariant(node)
+        }
+        nodes += parts.values()
         wanted = (
             node
             for node in dict.fromkeys(nodes)
@@ -153,8 +161,13 @@ class ValueWriter:
         )
         safe = [n for n in wanted if not any(is_apply(item, "quotient", "remainder") for item in walk([n]))]
         self._invariant = outer | {(node, 1): self.value(node) for node in safe}
+        self._steady_terms = {
+            frozenset(index.split(part)[0].items()): part
+            for part in parts.values()
+            if (part, 1) in self._invariant and isinstance(part, Affine)
+        }
         yield
-        self._invariant = outer
+        self._invariant, self._steady_terms = outer, {}
         self.forget()
 
     def either(self, condition: str, kind: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
@@ -264,6 +277,10 @@ class ValueWriter:
         terms, kind = list(zip(node.operands, node.coefficients, strict=True)), type_of(INDEX, node.lanes)
         # What is the same in every lane is summed as a scalar.
         uniform = [term for term in terms if term[0].lanes < node.lanes]
+        if node.lanes == 1:
+            steady = max((key for key in self._steady_terms if key <= {*terms}), key=len, default=None)
+            if steady:
+                terms = [(self._steady_terms[steady], 1), *(term for term in terms if term not in steady)]
         start = index.combine(uniform, _wrapped(node.constant))
         total = None if start == 0 else self.value(start, node.lanes)
         for term, coefficient in terms:
