@@ -1,12 +1,10 @@
 import os
-from dataclasses import replace
 
 import pytest
 
 import jitcore
-from jitcore.backends import registry
-from jitcore.backends.llvm.backend import LlvmBackend
 from jitcore.backends.numba.interpreter import InterpreterBackend
+from tests.guarded import guarded_backend
 
 # Verifies the IR after every pass.
 os.environ.setdefault("JITCORE_DEBUG", "1")
@@ -29,18 +27,7 @@ def quick_backend(request):
 
 
 @pytest.fixture(params=[(16, 32, False), (32, 16, True), (64, 32, True)], ids=["neon", "avx2", "avx512"])
-def vector_backend(request, monkeypatch):
+def vector_backend(request):
     """`llvm` with the schedules of each instruction set. LLVM cuts the vectors to what this processor has."""
-
-    def start(options):
-        backend, (width, registers, pairs) = LlvmBackend(options), request.param
-        backend.target = replace(
-            backend.target, vector_bytes=width, vector_registers=registers, sums_pairs=pairs
-        )
-        return backend
-
-    monkeypatch.setattr(registry, "_entries", dict(registry._entries))
-    jitcore.register_backend(
-        name := f"llvm{request.param[0]}", start, priority=-1, tags=[jitcore.Tag.CPU_THREADS]
-    )
-    return name
+    width, registers, pairs = request.param
+    return guarded_backend("llvm", None, vector_bytes=width, vector_registers=registers, sums_pairs=pairs)
