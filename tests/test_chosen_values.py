@@ -261,3 +261,35 @@ def test_ints_divide_with_one_rounding(quick_backend):
         a, b = (draw.getrandbits(draw.choice([40, 54, 63])) | 1 << 32 for _ in range(2))
         pairs.append((a * draw.choice([1, -1]), b))
     assert [repr(divide(a, b)) for a, b in pairs] == [repr(a / b) for a, b in pairs]
+
+
+def best_row(x):
+    best, lowest, first = None, None, None
+    for row in x.reshape(-1, 2):
+        if row[0] > 0 and (lowest is None or row.sum() < lowest):
+            best, lowest = (row * 2, row.argmax()), row.sum()
+        if not first and row[1] > 1:
+            first = row[1]
+
+    def spread():
+        return lowest - first
+
+    if best is None:
+        return -1
+    return best, spread()
+
+
+def test_a_variable_may_stay_none_until_a_hit():
+    agrees(best_row, (noise(100),), (-np.ones(100),))
+
+
+def test_using_a_variable_that_stayed_none_is_left_to_python():
+    def search(x):
+        found = None
+        for value in x:
+            if value > 0:
+                found = value
+        return found
+
+    (warning,) = agrees(search, (noise(50),), (-np.ones(50),), strict=False)
+    assert "still None" in warning

@@ -1,5 +1,8 @@
 """Functions that apply the user's own, `sorted`, and what SciPy and local generators add."""
 
+import collections
+import itertools
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -22,6 +25,20 @@ CASES = {
     "unused piece": lambda x: np.piecewise(x, [x > 5], [lambda v: v.max()]),
     "fitted": lambda x: np.poly1d(np.polyfit(x[0], x[1], 2))(x),
     "unwrapped": lambda x: (np.unwrap(5 * x), np.unwrap(x.astype("f4"), 0.7, axis=0, period=1)),
+    "fitted to a selection": lambda x: np.polyfit(x[x > 0], x[x > 0] ** 2, 1),
+    "transform of a selection": lambda x: np.fft.fft(x[x > 0], axis=0),
+    "from an iterable": lambda x: np.fromiter((v * v for v in x[0]), "f4"),
+    "pairs": lambda x: [
+        x.ravel()[i] - x.ravel()[j] for i, j in itertools.combinations(range(1, x.size, 2), 2)
+    ],
+    "neighbours": lambda x: [b - a for a, b in itertools.pairwise(x[x > 0])],
+    "groups": lambda x: [part.sum() for part in np.split(x.ravel(), np.flatnonzero(x > 1))],
+    "sum of arrays": lambda x: sum(row * 2 for row in x[x[:, 0] > 0]),
+    "best tuple": lambda x: (
+        min((row.argmax() // 4, row.sum()) for row in x),
+        max((x[0, 0], 1), (x[0, 0], 2)),
+    ),
+    "queue of a selection": lambda x: (collections.deque(x[x > 0]).pop(), list(x[x > 0])),
     "few sorted": lambda x: (sorted(divmod(x.argmin(), 7)), sorted([x[0, 0], 0, x[1, 1]], reverse=True)),
     "sorted vector": lambda x: (sorted(x[0])[2], sorted(x[1].astype("i4"), reverse=True)),
     "logsumexp": lambda x: (special.logsumexp(x), special.logsumexp(900 * x, axis=(0,), keepdims=True)),
@@ -59,3 +76,13 @@ def walk(x, seed):
 def test_generators_and_distributions_are_called_from_the_program():
     warned = agrees(walk, (noise(40), 1), (noise(40), 2), (noise(40), 1), strict=False)
     assert warned and all("called from the compiled code" in message for message in warned)
+
+
+def test_a_shape_that_was_guessed_wrongly_is_left_to_numpy():
+    def spectrum(x):
+        return np.linalg.svd(x[x[:, 0] > 0], compute_uv=False)
+
+    few = noise(9, 3) * np.r_[0, 1, 1] + np.eye(9, 3)
+    assert not agrees(spectrum, (abs(few) + 1,))
+    (warning,) = agrees(spectrum, (few,), strict=False)
+    assert "unusual shape" in warning

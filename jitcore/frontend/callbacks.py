@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from jitcore.errors import JitcoreError, UnsupportedError, user_position
+from jitcore.errors import AssumptionError, JitcoreError, UnsupportedError, user_position
 from jitcore.frontend import predictions
 from jitcore.frontend.objects import Outside, identity_of, unwrapped, world
 from jitcore.frontend.packages import is_stable
 from jitcore.frontend.text import Text, is_deferred, map_members, members_of, with_true_types
+from jitcore.ir.dtypes import BOOL
 from jitcore.ir.expr import Const
 from jitcore.ops.library import display_name
 from jitcore.tracing import primitives
@@ -30,6 +31,10 @@ class _Slot:
 
     def __init__(self, fetch: Callable[[Sequence[Any]], Any]) -> None:
         self.fetch = fetch
+
+
+class Private(_Slot):
+    """A function whose effects nothing outside the call can see, so that the call may be repeated."""
 
 
 def _filler(template: Any) -> Callable[[Sequence[Any]], Any]:
@@ -122,8 +127,25 @@ def emit_call(
                 raise JitcoreError(position.describe(text))
         return results
 
+    count = len(arrays)
+
+    def run_and_compare(*values: Any) -> list[Any]:
+        returned = callee(values)(*positional(values), **named(values))
+        found = [np.asarray(item) for item in members_of(returned) if item is not None]
+        fits = [n for item in found for n in item.shape] == [*map(int, values[count:])]
+        fits = fits and [item.dtype for item in found] == [dtype for dtype, _ in layouts]
+        return [*(found if fits else [0] * len(layouts)), fits]
+
     results = [(item.dtype, item.shape) for item in expected]
-    outputs = iter(primitives.callback(run, arrays, results, description, pure, fallback, (function, fill)))
+    if any(item.is_guess for item in expected):
+        sizes = [primitives.from_expr(n) for item in expected for n in item.shape]
+        *made, fits = primitives.callback(
+            run_and_compare, arrays + sizes, [*results, (BOOL, ())], description, pure, fallback
+        )
+        primitives.check(fits, AssumptionError, f"{description} returns an unusual shape")
+    else:
+        made = primitives.callback(run, arrays, results, description, pure, fallback, (function, fill))
+    outputs = iter(made)
     return map_members(lambda item: item and Array(next(outputs).storage, None, item.kind), predicted)
 
 
@@ -181,13 +203,13 @@ class LocalGenerator:
         def make(*seed: Any, **named: Any) -> None:
             held.generator = maker(*seed, **named)
 
-        _for_effect(make, arguments, keywords, display_name(maker))
+        _for_effect(Private(lambda _: make), arguments, keywords, display_name(maker))
 
     def __getattr__(self, name: str) -> Any:
         if not predictions.is_random(twin := getattr(self._twin, name)):
             raise UnsupportedError(f"{name} of a random generator cannot be compiled")
         held = self._held
-        method = _Slot(lambda _: getattr(held.generator, name))
+        method = Private(lambda _: getattr(held.generator, name))
         return lambda *arguments, **keywords: _draw(method, twin, arguments, keywords)
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitcore.errors import AssumptionError, InternalError, JitcoreError, UnsupportedError, is_raised_by_user
 from jitcore.frontend import hooks
+from jitcore.frontend.callbacks import Private
 from jitcore.frontend.calls import TracingLibrary
 from jitcore.frontend.guards import Guards
 from jitcore.frontend.inputs import MISALIGNED, History, Inputs
@@ -63,6 +64,16 @@ class Tracer:
     standalone: bool = False
 
     def capture(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
+        first = self._with_pins(arguments, keywords)
+        is_hopeless = self.history.carries_none or not first.world.inputs.has_optionals
+        if first.error is None or is_certain(first.error) or is_hopeless:
+            return first
+        self.history.carries_none = True
+        attempt = self._with_pins(arguments, keywords)
+        self.history.carries_none = attempt.error is None
+        return attempt
+
+    def _with_pins(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Capture:
         first = attempt = self._with_fields(arguments, keywords)
         pinned = self.history.pinned
         before = set(pinned)
@@ -191,7 +202,8 @@ class Tracer:
         reasons = [failure.message for failure in checks if failure.builtin is AssumptionError]
         reasons += ["results may share memory in a way that only shows at run time"] * assumes
         is_repeatable = not any(
-            isinstance(n, Callback) and n.fallback and not n.pure for n in all_nodes(nodes)
+            isinstance(n, Callback) and n.fallback and not (n.pure or isinstance(n.operator, Private))
+            for n in all_nodes(nodes)
         )
         if reasons and not is_repeatable:
             raise UnsupportedError(f"a call with side effects could not be repeated if {reasons[0]}")

@@ -199,7 +199,8 @@ class Changing(Listed):
         def item(position: Index) -> Any:
             if self._resizes != resizes:
                 raise UnsupportedError("a list changes its length while an iterator is open on it")
-            self._loops.add(current().scope)
+            if not isinstance(position, int):
+                self._loops.add(current().scope)
             return self._load(start + position)
 
         return Indexed([length], item, self.python_type)

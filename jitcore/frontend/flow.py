@@ -15,7 +15,7 @@ from jitcore.frontend.mutation import consumed, is_copy
 from jitcore.frontend.objects import fields_of, identity_of, is_local_instance, unwrapped, world
 from jitcore.frontend.sequences import Indexed, Once
 from jitcore.frontend.text import members_of
-from jitcore.frontend.variables import Packer, Variables
+from jitcore.frontend.variables import Optional, Packer, Variables
 from jitcore.tracing import control, primitives, regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import current
@@ -26,6 +26,8 @@ Condition = Array | bool
 
 
 def truth(item: Any) -> Condition:
+    if isinstance(item, Optional):
+        return truth(both(item.is_set, lambda: truth(item.value)))
     is_sized = isinstance(item, Indexed) and not isinstance(item, Once)
     return primitives.truth(Array.of_index(item.length) if is_sized else item)
 
@@ -78,6 +80,8 @@ def negation(condition: Condition) -> Condition:
 
 
 def _is(left: Any, right: Any) -> Condition:
+    if isinstance(left, Optional):  # which is only ever compared with None
+        return negation(left.is_set)
     if left is not right and isinstance(left, Array) and isinstance(right, Array):
         return _is_same_array(left, right)
     is_alike = left is not right and type(unwrapped(left)) is type(unwrapped(right))

@@ -11,7 +11,7 @@ from jitcore.errors import InternalError, UnsupportedError
 from jitcore.frontend import callbacks, calls, flow, loops, mutation, substitutes, text, variants
 from jitcore.frontend.objects import Outside, world
 from jitcore.frontend.packages import is_stable
-from jitcore.frontend.variables import Variables
+from jitcore.frontend.variables import Variables, present
 from jitcore.tracing.merging import is_number
 
 
@@ -28,7 +28,7 @@ def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
 _FUNCTIONS = (
     *(flow.both, flow.branch, flow.choose, flow.compare, flow.either, flow.handling, flow.negation),
     *(flow.returned, flow.returning, flow.truth, loops.comprehension, loops.for_loop, loops.while_loop),
-    *(substitutes.quantified, variants.dtype_attribute),
+    *(substitutes.quantified, variants.dtype_attribute, present),
     *(mutation.attributed, mutation.changed, mutation.consumed, mutation.built, mutation.subscripted),
     *(mutation.rebinds_outer_variables, substitutes.class_of, substitutes.inherited, text.interpolated),
     *(text.joined, callbacks.raising, calls.callee, imported, unpacking, Variables),

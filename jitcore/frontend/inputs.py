@@ -39,6 +39,8 @@ class History:
     pinned: set[str] = field(default_factory=set)
     # The attributes and keys, by type of object, that are assigned in loops and branches.
     carried: set[tuple[type, str]] = field(default_factory=set)
+    # Whether regions pass on variables that may be None, which costs a test wherever they are read.
+    carries_none: bool = False
     # The sizes that the user asked to leave open, by source and axis. They are never pinned.
     opened: dict[tuple[str, int], Var] = field(default_factory=dict)
 
@@ -70,6 +72,7 @@ class Inputs:
         self.loops: set[str] = set()  # loops that became regions, but could be unrolled
         self.carried = history.carried
         self.changed_fields: set[tuple[type, str]] = set()  # assigned in a region, but not carried
+        self.carries_none, self.has_optionals = history.carries_none, False
         self.copies: set[Storage] = set()  # aligned copies, good only while no input is written or returned
         self.read_only: list[str] = []
         self._history, self._guard, self._hold = history, guards.add, guards.hold

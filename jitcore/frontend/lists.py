@@ -377,10 +377,17 @@ def fold(function: Callable[[Any, Any], Any], *arguments: Any, **keywords: Any) 
         return NotImplemented
     items = items.settled()
     skipped = int(function is not operator.add)
-    if skipped:
+    sample = regions.attempt(Scope(), lambda: [items.item(0)])
+    if not skipped and isinstance(sample, list) and possible_storages(sample[0]):
+        primitives.check(items.length > 0, AssumptionError, "a `sum` of no arrays is the number 0")
+        start, skipped = 0 + items.item(0), 1
+    elif not skipped:
+        start = 0
+    else:
         primitives.check(items.length > 0, ValueError, f"{function.__name__}() arg is an empty sequence")
+        start = items.item(0)
 
     def step(position: Index, state: list[Any]) -> list[Any]:
         return [current().library.call(function, (state[0], items.item(position + skipped)), {})]
 
-    return control.for_loop(items.length - skipped, step, [items.item(0) if skipped else 0])[0]
+    return control.for_loop(items.length - skipped, step, [start])[0]

@@ -105,6 +105,13 @@ def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *rest: Any, **keyw
     return result
 
 
+def from_iterable(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = iter if isinstance(iter, Listed) else [*iter]
+    if count != -1 or not (items.number_kind if isinstance(items, Listed) else all(map(is_number, items))):
+        raise UnsupportedError("np.fromiter is only compiled for all the numbers of an iterable")
+    return current().library.call(np.array, (items, dtype), {})
+
+
 class Polynomial:
     """An `np.poly1d` that is only ever called."""
 

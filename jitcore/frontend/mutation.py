@@ -11,7 +11,9 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError, is_library_frame
 from jitcore.frontend.changing import Changing
-from jitcore.frontend.objects import Outside, require_assignable, require_changeable, world
+from jitcore.frontend.lists import Listed
+from jitcore.frontend.objects import Outside, Site, require_assignable, require_changeable, world
+from jitcore.frontend.sequences import Indexed, Once, as_indexed
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import current
 
@@ -35,13 +37,31 @@ def created(item: Item) -> Item:
 def built(item: Any) -> Any:
     """Like `created`, for what nothing else holds yet, so that a list may give way to one in arrays."""
     if type(item) is list or (type(item) is collections.deque and item.maxlen is None):
-        frame, plans = sys._getframe(), world().lists
-        while is_library_frame(frame) and frame.f_back is not None:
-            frame = frame.f_back
-        if (site := (frame.f_code, frame.f_lasti)) in plans.forms:
+        if (site := _site()) in (plans := world().lists).forms:
             return Changing(site, type(item), [*item])
         plans.sites[id(item)] = item, site
     return created(item)
+
+
+def _site() -> Site:
+    frame = sys._getframe()
+    while is_library_frame(frame) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
+
+
+def gathered(container: type, *arguments: Any, **keywords: Any) -> Any:
+    """`list(items)` or `deque(items)`, if only the run knows how many there are."""
+    if len(arguments) != 1 or keywords:
+        return NotImplemented
+    if container is list and isinstance(arguments[0], Listed):
+        return arguments[0].as_list()
+    is_open = isinstance(arguments[0], Array | Indexed) and not isinstance(arguments[0], Once)
+    items = as_indexed(arguments[0]) if is_open and world().lists.may_learn else None
+    if items is None or isinstance(items.length, int):
+        return NotImplemented
+    (whole := Changing(_site(), container)).extend(items)
+    return whole
 
 
 def frozen(item: Item) -> Item:

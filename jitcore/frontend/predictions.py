@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError, error_like
-from jitcore.frontend.objects import is_generator
+from jitcore.frontend.objects import is_generator, world
 from jitcore.frontend.packages import package_of
 from jitcore.frontend.text import map_members, members_of
 from jitcore.ir import graph, index
 from jitcore.ir.dtypes import DType, dtype_of
+from jitcore.ir.expr import Index, variables_of
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.merging import Form, is_number
@@ -41,8 +42,12 @@ _LIBRARY_CALLS = {
 }
 _FALLBACKS = {
     "numpy": "argpartition argsort convolve corrcoef correlate cov cross digitize gradient i0 interp isin "
-    "kron lexsort median nanmedian nanpercentile nanquantile packbits partition percentile polyval "
+    "kron lexsort median nanmedian nanpercentile nanquantile packbits partition percentile "
+    "polyadd polyder polyint polysub polyval "
     "quantile searchsorted sinc sort sort_complex trapezoid unpackbits unwrap vander",
+    "numpy.polynomial.chebyshev": "chebfit chebval",
+    "numpy.polynomial.legendre": "legfit legval",
+    "numpy.polynomial.polynomial": "polyfit polyval",
     "scipy.integrate": "cumulative_trapezoid simpson trapezoid",
     "scipy.ndimage": "convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d laplace "
     "binary_closing binary_dilation binary_erosion binary_opening distance_transform_edt label shift "
@@ -54,6 +59,7 @@ _FALLBACKS = {
     "scipy.stats": "entropy gmean hmean iqr kurtosis median_abs_deviation rankdata sem skew trim_mean zscore",
 }
 _DISTRIBUTION_METHODS = ("cdf", "isf", "logcdf", "logpdf", "logpmf", "logsf", "pdf", "pmf", "ppf", "sf")
+_TRIED_SIZES = 301, 338
 _NOT_DRAWS = ("bytes", "get_state", "set_state", "shuffle", "spawn")
 # These make a function write to an argument, or let the data decide a shape.
 _REFUSED_OPTIONS = ("out", "output", "overwrite", "where", "subset_by_value", "select", "full")
@@ -82,6 +88,7 @@ class Prediction:
     dtype: DType
     shape: graph.Shape
     kind: Kind
+    is_guess: bool = False  # whether the shape has to be checked at run time
 
     @property
     def fixed_shape(self) -> graph.Shape | None:
@@ -167,18 +174,45 @@ def _probe(function: Any, name: str, fill: Fill, dummies: list[Any]) -> Any:
 
 
 def by_probing(function: Any, name: str) -> Predictor:
-    def predict(fill: Fill, arrays: list[Array]) -> Any:
+    def probe(fill: Fill, arrays: list[Array], open_sizes: list[Index], size: int) -> Any:
         dummies = []
         for array in arrays:
             if array.element_type.kind in "biu" and not array.ndim:
                 array.concrete(f"an argument of {name}")  # it may be a size or an axis
-            shape = [Array.of_index(extent).__index__() for extent in array.extents]
+            shape = [size if n in open_sizes else Array.of_index(n).__index__() for n in array.extents]
             dummies.append(_dummy(shape, array.element_type))
         arguments, keywords = fill(dummies)
         for item in members_of((arguments[2:], keywords)):
             if isinstance(item, np.ndarray) and item.dtype.kind in "iu" and item.ndim == 1:
                 raise UnsupportedError(f"an array of integers may decide the shape that {name} returns")
         return _probe(function, name, fill, dummies)
+
+    def predict(fill: Fill, arrays: list[Array]) -> Any:
+        # The sizes of inputs can be compiled in. For those that the data decides, two are tried.
+        inputs = [item.declaration for item in world().inputs.items]
+        given = {*variables_of(n for item in inputs for n in item.value.shape), *(x.symbol for x in inputs)}
+        open_sizes = [n for array in arrays for n in array.extents if not variables_of([n]) <= given]
+        predicted = probe(fill, arrays, open_sizes, _TRIED_SIZES[0])
+        if not open_sizes:
+            return predicted
+        larger = iter(members_of(probe(fill, arrays, open_sizes, _TRIED_SIZES[1])))
+
+        def extent(small: Index, large: Index) -> Index:
+            if small != large and large - small != _TRIED_SIZES[1] - _TRIED_SIZES[0]:
+                raise UnsupportedError(
+                    f"the shape that {name} returns depends on a size that the data decides"
+                )
+            return (
+                small
+                if small == large
+                else index.plain(index.maximum(open_sizes[0] + small - _TRIED_SIZES[0], 0))
+            )
+
+        def guess(item: Prediction | None) -> Prediction | None:
+            other = next(larger)
+            return item and replace(item, shape=tuple(map(extent, item.shape, other.shape)), is_guess=True)
+
+        return map_members(guess, predicted)
 
     return predict
 

@@ -63,8 +63,31 @@ def _later(expression: ast.expr) -> ast.expr:
 
 def _consumed(items: ast.expr) -> ast.expr:
     """`items`, for iterating over. That changes an iterator, which matters if something else holds it."""
-    is_kept = isinstance(items, ast.Name | ast.Attribute | ast.Subscript)
+    is_read = isinstance(items, ast.Call) and getattr(items.func, "attr", None) == "present"
+    is_kept = is_read or isinstance(items, ast.Name | ast.Attribute | ast.Subscript)
     return ast.copy_location(_hook("consumed", items), items) if is_kept else items
+
+
+def _given_none(function: ast.FunctionDef, inside: list[ast.AST]) -> set[str]:
+    parameters = function.args
+    named = [*zip(reversed(parameters.args), reversed(parameters.defaults), strict=False)]
+    pairs: list[tuple[ast.AST, ast.expr | None]] = [
+        *named,
+        *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True),
+    ]
+    for item in inside:
+        match item:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+                pairs += zip(targets, values, strict=False)
+            case ast.Assign(targets, value):
+                pairs += [(target, value) for target in targets]
+            case ast.AnnAssign(target, _, given):
+                pairs.append((target, given))
+    return {
+        target.id if isinstance(target, ast.Name) else target.arg
+        for target, value in pairs
+        if isinstance(target, ast.Name | ast.arg) and isinstance(value, ast.Constant) and value.value is None
+    }
 
 
 def _is_movable(node: ast.AST) -> bool:
@@ -100,6 +123,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self.live: dict[ast.AST, set[str]] = {}
         self.appends: dict[ast.AST, list[tuple[str, int, bool]]] = {}
+        self.optional: set[str] = set()  # the variables that start out as None, or are given it
         self.functions: list[ast.FunctionDef] = []  # those around the node being visited
 
     def visit(self, node: ast.AST) -> Any:
@@ -126,6 +150,7 @@ class _Rewriter(ast.NodeTransformer):
         foreign = {
             name for item in inside if isinstance(item, ast.Global | ast.Nonlocal) for name in item.names
         }
+        self.optional |= _given_none(node, inside) - foreign
         node.body = remove_jumps(node.body)
         self.live |= live_variables(node.body, foreign)
         self.appends |= {} if foreign else find_appends(node.body)
@@ -183,7 +208,8 @@ class _Rewriter(ast.NodeTransformer):
             _NO_PARAMETERS, ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load())
         )
         live = ast.Tuple([ast.Constant(name) for name in names if name in self.live[node]], ast.Load())
-        return _hook("Variables", mention, live)
+        optional = [ast.Constant(name) for name in names if name in self.live[node] & self.optional]
+        return _hook("Variables", mention, live, ast.Tuple([*optional], ast.Load()))
 
     def visit_If(self, node: ast.If) -> Any:
         if node not in self.live:
@@ -273,7 +299,12 @@ class _Rewriter(ast.NodeTransformer):
             return ast.copy_location(
                 self._connect(node, [self._condition(item) for item in node.values]), node
             )
-        return ast.copy_location(_hook("truth", self.visit(node)), node)
+        return ast.copy_location(
+            _hook("truth", node if isinstance(node, ast.Name) else self.visit(node)), node
+        )
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return _hook("present", node) if node.id in self.optional and isinstance(node.ctx, ast.Load) else node
 
     def _connect(self, node: ast.BoolOp, operands: list[ast.expr]) -> ast.expr:
         result = operands[-1]
@@ -310,7 +341,11 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         is_identity = any(isinstance(item, ast.Is | ast.IsNot | ast.In | ast.NotIn) for item in node.ops)
         movable = _is_movable(node)
-        self.generic_visit(node)
+        match node:
+            case ast.Compare(ast.Name(), [ast.Is() | ast.IsNot()], [ast.Constant(None)]):
+                pass
+            case _:
+                self.generic_visit(node)
         if not movable or (len(node.ops) == 1 and not is_identity):
             return node
         links = [

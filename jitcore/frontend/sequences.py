@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -12,7 +13,9 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError
 from jitcore.ir import index, scalar
+from jitcore.ir.dtypes import FLOAT64, INT64
 from jitcore.ir.expr import Index
+from jitcore.ops.shapes import normalize_axis, subscripted
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 
@@ -152,6 +155,57 @@ def traced_product(*iterables: Any, repeat: int = 1) -> Any:
     if len(columns) < len(iterables) or any(items.python_type is not range for items in columns):
         return NotImplemented
     return _grid(columns * repeat, itertools.product)
+
+
+def traced_pairs(iterable: Any, r: Any) -> Any:
+    """`itertools.combinations` of two from a range."""
+    items = as_indexed(iterable)
+    if items is None or items.python_type is not range or primitives.as_index(r) != 2:
+        return NotImplemented
+    last = items.length - 1
+    count = index.plain(items.length * index.maximum(last, 0) // 2)
+
+    def pair(position: Index) -> tuple[Any, Any]:
+        # Counted from the end, the pairs with the same first item make rows of one, two, three...
+        rest = index.plain(count - 1 - position)
+        if isinstance(rest, int):
+            row: Index = (math.isqrt(8 * rest + 1) - 1) // 2
+        else:
+            root = scalar.cast(scalar.apply("sqrt", scalar.cast(8 * rest + 1, FLOAT64)), INT64)
+            row = primitives.symbol(primitives.from_expr((root - 1) >> 1), 0, index.plain(last - 1))
+        return items.item(index.plain(last - 1 - row)), items.item(
+            index.plain(last - rest + row * (row + 1) // 2)
+        )
+
+    return Once([count], pair, itertools.combinations)
+
+
+def traced_pairwise(iterable: Any) -> Any:
+    if not isinstance(iterable, Array) or iterable.ndim != 1:
+        return NotImplemented
+    previous = iterable.copied()  # each item is read once, whatever the loop writes afterwards
+
+    def pair(position: Index) -> tuple[Any, Any]:
+        first, second = previous[Array.of_index(position)], iterable[Array.of_index(position + 1)]
+        previous[Array.of_index(position + 1)] = second
+        return first, second
+
+    return Once([index.maximum(iterable.extents[0] - 1, 0)], pair, itertools.pairwise)
+
+
+def traced_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    """`np.split` into a number of pieces that only the run knows, for looping over."""
+    cuts = indices_or_sections
+    if not isinstance(cuts, Array) or cuts.ndim != 1 or isinstance(cuts.extents[0], int):
+        return NotImplemented
+    array = primitives.as_array(ary)
+    axis = normalize_axis(axis, array.ndim)
+    ends = np.concatenate([[0], cuts, [array.shape[axis]]])
+
+    def piece(position: Index) -> Any:
+        return subscripted(array, axis, slice(*(ends[Array.of_index(position + k)] for k in (0, 1))))
+
+    return Indexed([cuts.extents[0] + 1], piece, list)
 
 
 def traced_ndindex(*shape: Any) -> Once:

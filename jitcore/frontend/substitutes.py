@@ -20,7 +20,7 @@ import numpy as np
 from jitcore.errors import UnsupportedError
 from jitcore.frontend import flow, lists, loops, mapping, sequences, text
 from jitcore.frontend.callbacks import LocalGenerator
-from jitcore.frontend.mutation import DefaultDict
+from jitcore.frontend.mutation import DefaultDict, gathered
 from jitcore.frontend.objects import Outside, bound, fields_of, identity_of, unwrapped, with_fields, world
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.merging import variants_of
@@ -124,18 +124,22 @@ SUBSTITUTES: dict[object, Callable[..., Any]] = {
     zip: sequences.traced_zip,
     reversed: sequences.traced_reversed,
     itertools.product: sequences.traced_product,
+    itertools.combinations: sequences.traced_pairs,
+    itertools.pairwise: sequences.traced_pairwise,
+    np.split: sequences.traced_split,
+    np.array_split: sequences.traced_split,
     np.ndindex: sequences.traced_ndindex,
     np.ndenumerate: sequences.traced_ndenumerate,
     len: sequences.traced_length,
-    list: lambda *items: (
-        items[0].as_list() if items and isinstance(items[0], lists.Listed) else NotImplemented
-    ),
+    list: functools.partial(gathered, list),
+    collections.deque: functools.partial(gathered, collections.deque),
     sum: functools.partial(lists.fold, operator.add),
     max: functools.partial(lists.fold, max),
     min: functools.partial(lists.fold, min),
     next: next,
     sorted: mapping.sorted_numbers,
     np.apply_along_axis: mapping.apply_along_axis,
+    np.fromiter: mapping.from_iterable,
     np.piecewise: mapping.piecewise,
     np.poly1d: mapping.Polynomial,
     np.vectorize: mapping.vectorize,

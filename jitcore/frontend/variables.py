@@ -8,9 +8,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from jitcore.errors import UnsupportedError
+from jitcore.errors import AssumptionError, UnsupportedError
 from jitcore.frontend.jumps import ACTIVE, RESULT
 from jitcore.frontend.mutation import frozen
 from jitcore.frontend.objects import (
@@ -23,6 +23,7 @@ from jitcore.frontend.objects import (
     world,
 )
 from jitcore.frontend.text import members_of
+from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import current
 from jitcore.tracing.merging import UNBOUND, is_constant, tuple_like
@@ -36,6 +37,27 @@ class _Packed(tuple[Any, ...]):
 
     kind: ClassVar[type]
     keys: ClassVar[tuple[Any, ...]]
+
+
+class _PackedOptional(NamedTuple):
+    is_set: Any
+    value: Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Optional:
+    """What a variable holds if it is None on some paths. Rewritten code reads it through `present`."""
+
+    is_set: Array
+    value: Any
+
+
+def present(item: Any) -> Any:
+    """The hook on reading a variable that is ever given None, other than to test it."""
+    if not isinstance(item, Optional):
+        return item
+    primitives.check(item.is_set, AssumptionError, "a variable is still None where it is used")
+    return item.value
 
 
 @functools.lru_cache(maxsize=1024)
@@ -76,9 +98,23 @@ class Packer:
             self._packed[id(item)], self._originals[id(packed)] = (item, packed), item
         return self._packed[id(item)][1]
 
+    def pack_optional(self, item: Any) -> Any:
+        if isinstance(item, Optional):
+            return _PackedOptional(item.is_set, self.pack(item.value))
+        return (
+            item
+            if item is UNBOUND
+            else _PackedOptional(item is not None, UNBOUND if item is None else self.pack(item))
+        )
+
     def unpack(self, item: Any) -> Any:
         if not isinstance(item, tuple):
             return item
+        if isinstance(item, _PackedOptional):
+            if item.is_set is False or item.value is UNBOUND:
+                return None
+            value = self.unpack(item.value)
+            return value if item.is_set is True else Optional(item.is_set, value)
         if id(item) in self._originals:
             return self._originals[id(item)]
         members = [self.unpack(member) for member in item]
@@ -123,10 +159,15 @@ class _Field:
 
 
 class Variables:
-    """The variables that a branch or loop assigns. Only the `live` ones are read after it."""
+    """The variables that a branch or loop assigns. Only the `live` ones are read after it.
 
-    def __init__(self, mention: Any, live: tuple[str, ...]) -> None:
+    Those that are `optional` may be None on some paths only.
+    """
+
+    def __init__(self, mention: Any, live: tuple[str, ...], optional: tuple[str, ...] = ()) -> None:
         scene, scopes = world(), current().scopes
+        scene.inputs.has_optionals |= bool(optional)
+        self._optional = optional if scene.inputs.carries_none else ()
         owners = (
             [item for item, scope in scene.scopes.values() if scope in scopes] if scene.inputs.carried else []
         )
@@ -174,7 +215,10 @@ class Variables:
                 raise UnsupportedError(f"{name} is only assigned on some paths; give it a value beforehand")
 
     def state(self, packer: Packer) -> State:
-        return [packer.pack(self[name]) for name in self.live]
+        return [
+            (packer.pack_optional if name in self._optional else packer.pack)(self[name])
+            for name in self.live
+        ]
 
     def assign(self, state: State) -> None:
         self.restore(dict(zip(self.live, state, strict=True)))

@@ -195,15 +195,27 @@ def _choose(condition: Any, challenger: Any, holder: Any) -> Any:
     return merging.select_number(condition, challenger, holder)
 
 
+def _in_order(beats: Function, left: Any, right: Any) -> Any:
+    """`beats(left, right)`, where the first members of tuples that differ decide."""
+    if not (type(left) is type(right) is tuple and left and right):
+        return beats(left, right)
+    is_tied = left[0] is right[0] or left[0] == right[0]
+    arms = (
+        lambda pair=pair: [primitives.truth(_in_order(beats, *pair))]
+        for pair in ((left[1:], right[1:]), (left[0], right[0]))
+    )
+    return control.branch(is_tied, *arms)[0]
+
+
 def _extreme(builtin: Function, beats: Function, of_indices: Function, of_array: Function) -> Function:
     def better(holder: Any, challenger: Any) -> Any:
         pair = holder, challenger
         if all(type_of(one) is int for one in pair):
             return Array.of_index(of_indices(*map(primitives.as_index, pair)))
-        return _choose(beats(challenger, holder), challenger, holder)
+        return _choose(_in_order(beats, challenger, holder), challenger, holder)
 
     def better_by_key(holder: Any, challenger: Any) -> Any:
-        wins = beats(challenger[0], holder[0])
+        wins = _in_order(beats, challenger[0], holder[0])
         return tuple(_choose(wins, new, old) for new, old in zip(challenger, holder, strict=True))
 
     def extreme(*arguments: Any, key: Function | None = None, **default: Any) -> Any:
