@@ -45,7 +45,7 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
     stages = _after("tidy_scalars", tidy_scalars(stages))
     stages = _after("free_counters", free_counters(stages))
     stages = _after("form_layers", form_layers(stages)) if isinstance(target, CpuTarget) else stages
-    stages = _after("inline_producers", inline_producers(stages))
+    stages = _after("inline_producers", inline_producers(stages, not isinstance(target, CpuTarget)))
     stages = _after("mask_selections", mask_selections(stages))
     stages = _after("join_short_axes", join_short_axes(stages))
     stages = _after("merge_stages", merge_stages(stages, target.parallelism))
@@ -58,14 +58,13 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
         stages = _after("tile_time_loops", tile_time_loops(stages, target))
         stages = _after("fold_pipelines", fold_pipelines(stages, target))
         stages = _after("trim_overwritten", trim_overwritten(stages))
+    else:
+        from jitcore.schedule.gpu.program import reshape_for_gpu, schedule_gpu  # few processes need them
+
+        stages = _after("reshape_for_gpu", reshape_for_gpu(stages, target))
     stages = _after("flatten_memory", flatten_memory(stages))
     stages = _after("contract_products", contract_products(stages)) if fastmath else stages
-    if isinstance(target, CpuTarget):
-        loops = schedule_cpu(stages, target)
-    else:
-        from jitcore.schedule.gpu.program import schedule_gpu  # most processes never need it
-
-        loops = schedule_gpu(stages, target)
+    loops = schedule_cpu(stages, target) if isinstance(target, CpuTarget) else schedule_gpu(stages, target)
     return _after("plan_buffers", plan_buffers(_after("schedule", loops)))
 
 

@@ -40,6 +40,7 @@ class GpuTarget:
     # Whether barriers may be mixed with branches and loops that depend on data. A CPU's driver has to turn
     # such code into loops over the items, which gains nothing and which PoCL 3 gets wrong.
     nests_barriers: bool
+    doubles: bool = False
     wide_atomics: bool = False  # on integers of 64 bits
     # Whether groups start in the order of their numbers, at least one on each unit, and can see each other's
     # writes after a fence. Then a group may wait for those before it, and for the few just after it.

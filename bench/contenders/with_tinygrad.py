@@ -2,6 +2,12 @@
 
 import ctypes
 import importlib.metadata
+import os
+
+import pyopencl
+
+# The same loader as ours, since those on one machine need not list the same drivers.
+os.environ["OPENCL_PATH"] = pyopencl._cl.__file__
 
 from tinygrad import Device, Tensor, TinyJit
 from tinygrad.runtime.autogen import opencl
@@ -30,6 +36,8 @@ class Tinygrad(Contender):
     def __init__(self, name, device, cache):
         super().__init__(name, device, cache)
         _prefer_gpu()
+        if device == "gpu" and CLDevice.device_ids is None:
+            raise RuntimeError("tinygrad's OpenCL loader lists no GPU")
         self.version = f"{importlib.metadata.version('tinygrad')} on {Device['CL'].device_name}"
 
     def forms(self, case):

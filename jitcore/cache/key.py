@@ -15,6 +15,7 @@ from jitcore.ir import graph
 from jitcore.ir.dtypes import DType
 from jitcore.ir.expr import Affine, Apply, Const, Expr, Var, walk
 from jitcore.ir.loop import Resources
+from jitcore.ir.statement import Routine
 
 # These only reach messages and listings.
 _INCIDENTAL = {"name", "position", "producer", "description", "fallback", "operator", "options", "arguments"}
@@ -88,6 +89,8 @@ class _Encoder:
                 if item.function not in self.functions:
                     self.functions.append(item.function)
                 self.add(self.functions.index(item.function))
+                # A schedule may generate code for a routine instead of calling it.
+                self.words += [repr(item.function)] if isinstance(item.function, Routine) else []
             elif name not in _INCIDENTAL:
                 self.add(getattr(item, name))
 

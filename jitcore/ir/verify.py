@@ -109,9 +109,7 @@ def _entry(signature: Signature) -> set[Place]:
 
 def verify_stages(program: StageProgram) -> None:
     """Places are defined before use, types and ranks agree, and a stage's iterations share no variable."""
-    defined = _verify_block(
-        program.body, _entry(program.signature), (Launch, Attempt, Barrier, Move), flat=False
-    )
+    defined = _verify_block(program.body, _entry(program.signature), (Launch, Attempt, Move), flat=False)
     _require(all(view.buffer in defined for view in program.signature.results), "a result is never allocated")
 
 

@@ -13,7 +13,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.combiner import Combiner
 from jitcore.ir.dtypes import INDEX
-from jitcore.ir.expr import Affine, Expr, Index, Load, Var, variables_of, walk
+from jitcore.ir.expr import Affine, Expr, Index, Load, Var, as_expr, variables_of, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Reduction, Stage, StageProgram, as_contraction
 from jitcore.ir.statement import (
@@ -105,7 +105,8 @@ class _Flattener:
                 flat, offsets = self._offsets(statement.buffer, [*map(self._expression, statement.indices)])
                 values, guard = self._values([statement.value]), self._expression(statement.guard)
                 if len(values) == 1:
-                    return (Store.at(flat, offsets, values[0], guard),)
+                    at = (as_expr(offsets[0]),)
+                    return (replace(statement, buffer=flat, indices=at, value=values[0], guard=guard),)
                 # Both parts are computed before either is stored, since they may read this very element.
                 names = tuple(Var("part", value.dtype) for value in values)
                 stores = (

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
-from jitcore.ir.expr import TRUE, Const, Expr, Load, Var, as_expr, loads_in, walk
+from jitcore.ir.expr import TRUE, Const, Expr, Load, Var, as_expr, is_apply, loads_in, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.origin import Label
 from jitcore.ir.stage import Stage, StageProgram
@@ -46,14 +46,15 @@ class _Use:
     chain: int = field(compare=False)
 
 
-def inline_producers(program: StageProgram) -> StageProgram:
-    plan = _Plan(program.body, frozenset())
+def inline_producers(program: StageProgram, widens_freely: bool = False) -> StageProgram:
+    """With `widens_freely`, an array that is only widened is read narrow, however often that is."""
+    plan = _Plan(program.body, frozenset(), widens_freely)
     # Copying several shifted views to keep an in-place update safe is worse than storing its result first.
     pinned = frozenset(
         load.buffer for site in plan.overlapping for load in loads_in(site.statement.expressions)
     )
     if pinned:
-        plan = _Plan(program.body, pinned)
+        plan = _Plan(program.body, pinned, widens_freely)
     return StageProgram(program.signature, plan.rewrite(program.body))
 
 
@@ -71,8 +72,19 @@ def _as_producer(statement: Statement) -> Store | None:
     return store if [extents.get(item) for item in store.indices] == list(store.buffer.shape) else None
 
 
+def _only_widens(value: Expr) -> bool:
+    """Or subtracts a zero point as well."""
+    is_shifted = is_apply(value, "subtract") and isinstance(value.operands[1], Const)
+    wide = value.operands[0] if is_shifted else value
+    return any(
+        load.dtype.size < wide.dtype.size and scalar.cast(load, wide.dtype) is wide
+        for load in loads_in([wide])
+    )
+
+
 class _Plan:
-    def __init__(self, body: Block, pinned: frozenset[Buffer]) -> None:
+    def __init__(self, body: Block, pinned: frozenset[Buffer], widens_freely: bool) -> None:
+        self.widens_freely = widens_freely
         self.numbers: dict[Statement, int] = {}
         self.ends: dict[Statement, int] = {}
         self.sites: list[_Site] = []
@@ -149,6 +161,8 @@ class _Plan:
         if not value.operands or (
             isinstance(value, Load) and value.guard is TRUE and len(loads_in([value])) == 1
         ):
+            return True
+        if self.widens_freely and _only_widens(value):
             return True
         evaluations = 0.0
         for use in uses:

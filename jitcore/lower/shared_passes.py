@@ -155,10 +155,10 @@ class _Group:
         def partial(like: Expr) -> Buffer:
             return Buffer.dense("partials", like.dtype, [self.block.extent, *(n for _, n in outer)])
 
-        reduction, square = inner.reduction, None if inner.body else _centred_square(inner)
+        reduction, square = inner.reduction, None if inner.body else centred_square(inner)
         sums = square and self.sums.get(self._key(square[0], outer, inner))
         if square and sums:
-            term = _centred_square(part)
+            term = centred_square(part)
             assert term is not None
             count = index.minimum(self.height, self.rows - again.var * self.height) * index.product(
                 inner.extents[1:]
@@ -199,7 +199,7 @@ class _Group:
         return numbered(term), (len(outer), *(extent for _, extent in axes))
 
 
-def _centred_square(stage: Stage) -> tuple[Expr, Expr] | None:
+def centred_square(stage: Stage) -> tuple[Expr, Expr] | None:
     """`(x, centre)` if the stage sums `(x - centre) ** 2`, and only `x` moves."""
     assert stage.reduction is not None
     square, *others = stage.reduction.values

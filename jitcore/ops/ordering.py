@@ -56,6 +56,18 @@ class Sort(Routine):
     axis: int
     options: dict[str, Any]
 
+    def __repr__(self) -> str:
+        """The same in every process, since it is part of the cache's key."""
+        return f"Sort({self.function.__name__}, {self.axis}, {self.options})"
+
+    @property
+    def gives_positions(self) -> bool:
+        return self.function is np.argsort
+
+    @property
+    def is_stable(self) -> bool:
+        return bool(self.options.get("stable")) or self.options.get("kind") in ("stable", "mergesort")
+
     def __call__(self, *arguments: Any) -> list[Any]:
         return [self.function(*arguments, axis=self.axis, **self.options)]
 

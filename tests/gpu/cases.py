@@ -1,5 +1,6 @@
 """Small programs that between them reach every GPU schedule, on a device with few compute units."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from unittest import mock
@@ -25,14 +26,20 @@ class Case:
     features: tuple = ()
     units: int = 2
 
+    @contextlib.contextmanager
     def settings(self):
-        """Makes the tensor cores worth using at any size."""
+        """Makes what only pays on large arrays worth using on any."""
         cycles = tiling._cycles
 
         def biased(product, option, target):
             return cycles(product, option, target) * (1000 if option.method is tiling.Method.SCALAR else 1)
 
-        return mock.patch.multiple(tiling, _TENSOR_TERMS=0, _cycles=biased)
+        with (
+            mock.patch.multiple(tiling, _TENSOR_TERMS=0, _cycles=biased),
+            mock.patch("jitcore.schedule.gpu.sorts._FEW_PAIRS", 0),
+            mock.patch("jitcore.schedule.gpu.stencils.program._PIPELINE_POINTS", 0),
+        ):
+            yield
 
     def check(self, backend):
         """Returns the marks that are missing."""
@@ -101,6 +108,15 @@ def special_sums():
     return np.full(160, -0.0, "f4"), indices, values
 
 
+def many_sums():
+    """Each element's terms are alike in size, from the least float32 to the greatest, so its sum is exact."""
+    table, indices, values = np.full(2100, -0.0, "f4"), slots(21_001, 2090) % 2090, whole(21_001, high=99)
+    values = np.ldexp(values, indices % 265 - 149)
+    indices[:9] = 2090, 2091, 2091, 2092, 2093, 2094, 2095, 2096, 2096
+    values[:9] = np.inf, np.inf, -np.inf, np.nan, -0.0, 0.0, -np.inf, 2, -2
+    return table, indices, values
+
+
 def positive_prefix(x):
     total, out = x.dtype.type(0.5), np.empty_like(x)
     for i in range(len(x)):
@@ -121,11 +137,106 @@ def not_finite_factors():
     return a, b
 
 
+def heat(u, source, steps):
+    for step in range(steps):
+        u[1:-1] += 0.25 * (u[:-2] - 2 * u[1:-1] + u[2:]) + source[step]
+
+
+def relax(u, weights, steps):
+    for _ in range(steps):
+        u[1:-1, 2:] = 0.25 * (u[:-2, 2:] + u[2:, 1:-1] + u[1:-1, :-2]) * weights[:, None]
+        u[:, 0], u[-1] = u[:, 1], 1
+
+
+def waves(across, down, height):
+    for _ in range(5):
+        down[1:-1] -= 0.5 * (height[1:] - height[:-1])
+        across[:, 1:-1] -= 0.5 * (height[:, 1:] - height[:, :-1])
+        height -= 0.7 * (across[:, 1:] - across[:, :-1] + down[1:] - down[:-1])
+
+
+def diffuse(u):
+    for _ in range(4):
+        inner = u[2:, 1:-1, 1:-1] + u[1:-1, :-2, 1:-1] + u[1:-1, 1:-1, 2:]
+        u = u.copy()
+        u[1:-1, 1:-1, 1:-1] = inner - u[1:-1, 1:-1, 1:-1]
+    return u
+
+
+def corners(image):
+    slope = np.sqrt(np.abs(image[:, 2:] - image[:, :-2]))
+    rows = slope[:-2] * slope[1:-1] / (1 + slope[2:])
+    return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:], rows
+
+
+def sweep(x, factors):
+    for i in range(len(x) - 2, -1, -1):
+        x[i] -= factors[i] * x[i + 1]
+
+
+def there_and_back(x):
+    ahead, back = x * 2, x + 1
+    for i in range(1, len(x)):
+        ahead[i] = ahead[i] / 4 - ahead[i - 1] / 2
+    for i in range(len(x) - 2, -1, -1):
+        back[i] -= ahead[i] * back[i + 1] / 9
+    return back
+
+
+def seidel(u):
+    for i in range(1, len(u) - 1):
+        for j in range(1, u.shape[1] - 1):
+            u[i, j] = (u[i - 1, j + 1] + u[i, j - 1] + u[i + 1, j - 1] + u[i, j + 1]) / 4
+
+
+def shifted_products(images, weights):
+    total = np.ones((len(images) - 2, weights.shape[2]), images.dtype)
+    for i in range(3):
+        total += images[i : i + len(total)] @ weights[i]
+    return total
+
+
+def unruly(*shape, dtype="f4"):
+    values = (noise(*shape) ** 9).astype(dtype)
+    values.flat[:600:100] = np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0
+    return values
+
+
+def stable_sort(x):
+    return np.sort(x, axis=0, stable=True)
+
+
+def offset_columns():
+    values = noise(2100, 33, dtype="f4") + np.float32(30)
+    values[0, 0], values[5, 1], values[0, 2], values[:, 3] = np.inf, np.nan, 1e3, 2
+    return (values,)
+
+
 ORDERED, TENSOR = ("orders_groups",), ("tensor_cores",)
 CASES = {
+    "steps_1d": Case(heat, lambda: (noise(20_001, dtype="f4"), noise(7, dtype="f4"), 7), "stencil"),
+    "steps_2d": Case(relax, lambda: (noise(150, 170), noise(148, seed=1), 5), "stencil"),
+    "coupled_fields": Case(waves, lambda: (whole(70, 91), whole(71, 90), whole(70, 90, seed=1)), "stencil"),
+    "steps_3d": Case(diffuse, lambda: (whole(20, 21, 40, dtype="i4"),), "stencil"),
+    "pipeline": Case(corners, lambda: (noise(101, 203, dtype="f4"),), "stencil"),
+    "sweep": Case(sweep, lambda: (noise(9, 3001), noise(9, 3001, seed=1)), "pointwise for"),
+    "scratch": Case(there_and_back, lambda: (noise(140, 600),), "pointwise"),
+    "fronts": Case(seidel, lambda: (noise(30, 47),), "front_"),
+    "shifted_products": Case(shifted_products, lambda: (whole(40, 20), whole(3, 20, 24)), "SIZE_K=60"),
+    "variance": Case(lambda x: x.var(axis=0), offset_columns, "squares", exact=False),
+    "whole_variance": Case(np.std, lambda: (noise(70_001, dtype="f4") + 9,), "squares", exact=False),
+    "packed_rows": Case(centred, lambda: (whole(301, 60),), "TEAM_SIZE"),
+    "ranks": Case(stable_sort, lambda: (unruly(170, 9, dtype="f2"),), "rank_"),
+    "radix": Case(stable_sort, lambda: (unruly(4001),), "sort("),
+    "positions": Case(
+        lambda x: x.argsort(0, stable=True), lambda: (whole(4001, 2, dtype="i2") * 99,), "sort("
+    ),
+    "wide_radix": Case(stable_sort, lambda: (unruly(2001, dtype="f8"),), "sort("),
     "vectors": Case(lambda x, y: x * y + 1, lambda: (whole(9003), whole(9003)), "VEC_SIZE=4"),
     "batches": Case(lambda x: x[1:, 1:] - x[:-1, :-1], lambda: (whole(100, 131),), "loaded_"),
     "records": Case(lambda x: x[:, ::-1] * x.sum(1, keepdims=True), lambda: (whole(2001, 3),), "x_lanes"),
+    "long_records": Case(lambda x: x / x.sum(1, keepdims=True), lambda: (whole(4099, 6, low=1),), "records"),
+    "all_pairs": Case(lambda x: np.abs(x[:, None] - x[:70]).sum(1), lambda: (whole(1031),), "pointwise"),
     "complex": Case(lambda x: x * x, lambda: (whole(4001, dtype="c8") * 1j,), "x_lanes"),
     "gather": Case(lambda x, i: x[i], lambda: (whole(50), slots(7001, 50)), "loaded_"),
     "shared_loads": Case(nearest, lambda: (whole(3101, 3), whole(9, 3, seed=1)), "pointwise"),
@@ -161,6 +272,7 @@ CASES = {
         at(np.add), lambda: (whole(90, dtype="f8"), slots(5000, 90), whole(5000, dtype="f8")), "tally limbs"
     ),
     "special_sums": Case(at(np.add), special_sums, "limbs"),
+    "exact_sums": Case(at(np.add), many_sums, "marks"),
     "overwrites": Case(put, lambda: (whole(90), slots(500, 90), noise(500, dtype="f4")), "owners"),
     "few_overwrites": Case(
         put, lambda: (whole(900, dtype="c8"), slots(99, 20), noise(99).astype("c8")), "owners atomic_and"

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jitcore
+from jitcore.frontend import inputs
 
 from .cases import CASES, NVIDIA_CASES, ORDERED, TENSOR
 
@@ -28,6 +29,18 @@ def test_values(device, name):
         missing = case.check(device)
     # A CPU's driver gets simpler kernels.
     assert not missing or not device.target.nests_barriers
+
+
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", CASES | NVIDIA_CASES)
+def test_sizes_that_are_only_known_at_run_time(device, name, monkeypatch):
+    case = (CASES | NVIDIA_CASES)[name]
+    if not all(getattr(device.target, feature) for feature in case.features):
+        pytest.skip(f"the device lacks {case.features}")
+    monkeypatch.setattr(inputs, "_SPECIALIZED_VALUES", 0)
+    with case.settings():
+        case.check(device)
 
 
 def having(feature):

@@ -81,6 +81,7 @@ def target_of(device: Any) -> GpuTarget:
         min(device.max_work_group_size, device.max_work_item_sizes[0]),
         min(device.local_mem_size, 64 << 10),
         nests_barriers=hardware_of(device) is Accelerator.GPU,
+        doubles=bool(device.double_fp_config),
         wide_atomics={"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= extensions,
         orders_groups=is_hopper,
         tensor_cores=is_hopper,

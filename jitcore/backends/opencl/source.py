@@ -330,10 +330,9 @@ class _KernelWriter(SourceWriter):
         self.line("{")
         with self.indented():
             self._declarations()
+            last = f"status[{_LAST_FAILED}]"
             if reports_failures(self.program):
-                self.line(
-                    f"if (status[{_LAST_FAILED}] >= first_launch && status[{_LAST_FAILED}] != launch) return;"
-                )
+                self.line(f"if (launch > first_launch && {last} >= first_launch && {last} != launch) return;")
             if contains(kernel.body, Attempt):
                 self.line(f"if ({self.names(kernel.worker)} == 0) failed = 0;")
                 self.line("barrier(CLK_LOCAL_MEM_FENCE);")

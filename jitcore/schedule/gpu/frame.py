@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, dense_strides
-from jitcore.ir.dtypes import INDEX
-from jitcore.ir.expr import Affine, Expr, Index, Load, Var, as_expr, walk
-from jitcore.ir.loop import Kernel, Move
+from jitcore.ir.dtypes import INDEX, INT32
+from jitcore.ir.expr import Affine, Expr, Index, Load, Var, as_expr, is_apply, walk
+from jitcore.ir.loop import Barrier, Kernel, Move
 from jitcore.ir.origin import operations_in
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
@@ -23,6 +23,7 @@ from jitcore.ir.statement import (
     contains,
     map_expressions,
     map_statements,
+    relocate,
     repeat,
 )
 from jitcore.schedule.outline import outline
@@ -49,6 +50,14 @@ class TeamStage(Stage):
         return frozenset([Stage]).union(*(inner.kinds for inner in self.body))
 
 
+@dataclass(frozen=True, eq=False)
+class ItemStage(TeamStage):
+    """A stage whose last axis is the items of a group. Its body has its own local memory and barriers."""
+
+
+LOCAL_BARRIER = Barrier(frozenset([Space.GROUP]))
+
+
 def flat_position(stage: Stage) -> Index:
     return index.dot(stage.positions, dense_strides(stage.extents))
 
@@ -56,7 +65,8 @@ def flat_position(stage: Stage) -> Index:
 class Frame:
     """Collects one kernel. Constants that vary with shapes become parameters, so kernels share sources."""
 
-    def __init__(self, stage: Stage, family: str, group_size: int, target: GpuTarget) -> None:
+    def __init__(self, stage: Stage, family: str, group_size: int, target: GpuTarget, teams: int = 1) -> None:
+        self.teams = teams  # how many points of the stage a group's items divide up between them
         self.stage, self.family, self.size, self.target = stage, family, group_size, target
         self.parameters: dict[Var, Expr] = {}
         self._named: dict[tuple[str, Expr], Var] = {}
@@ -112,12 +122,28 @@ class Frame:
         room = self._group_bytes if self.is_shared else _PRIVATE_BYTES
         return all(isinstance(size, int) for size in sizes) and sum(map(index.typical, sizes)) <= room
 
+    def interleaved(self, body: Block) -> Block:
+        """Makes what each item allocates one buffer of the group's, in which their elements take turns."""
+        allocated = [item.buffer for item in _temporaries(body)]
+        wider = {
+            buffer: replace(buffer, shape=(index.plain(buffer.size * self.size),)) for buffer in allocated
+        }
+
+        def place(buffer: Buffer, indices: tuple[Expr, ...]) -> Load:
+            return Load(wider[buffer], [indices[0] * self.size + self.item])
+
+        def widened(item: Statement) -> Block:
+            return (Allocate(wider.get(item.buffer, item.buffer)) if isinstance(item, Allocate) else item,)
+
+        moves = {buffer: functools.partial(place, buffer) for buffer in allocated}
+        return map_statements(relocate(body, moves), widened)
+
     def launch(self, groups: Index, body: Block, cells: Mapping[Var, Buffer], known: frozenset[Var]) -> Block:
         nodes = walk(all_expressions([self.stage]))
-        sizes = [node for node in nodes if node.dtype is INDEX] + [self.stage.points]
-        narrow = all(max(map(abs, index.interval(size))) < _NARROW_LIMIT for size in sizes) and self.fits(
-            body
-        )
+        sizes = [*(node for node in nodes if node.dtype is INDEX and not _is_int(node)), self.stage.points]
+        fits = self.fits(body)
+        narrow = fits and all(max(map(abs, index.interval(size))) < _NARROW_LIMIT for size in sizes)
+        body = body if fits or self.is_shared else self.interleaved(body)
         name = f"{self.family} {self.stage.label}"
         kernel = Kernel(
             name,
@@ -131,17 +157,8 @@ class Frame:
             narrow,
             operations_in(self.stage),
         )
-        if self.is_shared:
-            return outline(kernel, groups, cells, known, self._group_or_scratch, groups, self.group)
-        return outline(
-            kernel,
-            groups,
-            cells,
-            known,
-            _private_or_scratch,
-            groups * self.size,
-            self.group * self.size + self.item,
-        )
+        place = self._group_or_scratch if self.is_shared else lambda _: Space.PRIVATE if fits else None
+        return outline(kernel, groups, cells, known, place, groups, self.group)
 
     def _group_or_scratch(self, size: int) -> Space | None:
         if size > self._group_bytes:
@@ -179,16 +196,16 @@ class Frame:
         return map_statements(map_expressions(body, scalar.Rewriter(in_load)), in_statement)
 
 
+def _is_int(node: Expr) -> bool:
+    return is_apply(node, "cast") and node.operands[0].dtype is INT32
+
+
 def _temporaries(block: Block) -> list[Allocate]:
     return [
         item
         for item in all_statements(block)
         if isinstance(item, Allocate) and item.buffer.space is Space.TEMPORARY
     ]
-
-
-def _private_or_scratch(size: int) -> Space | None:
-    return Space.PRIVATE if size <= _PRIVATE_BYTES else None
 
 
 def power_of_two(at_least: int, lowest: int, highest: int) -> int:

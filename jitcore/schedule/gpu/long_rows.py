@@ -17,9 +17,9 @@ from jitcore.schedule.gpu.frame import TeamStage, flat_position
 from jitcore.schedule.gpu.mailboxes import Mailbox
 from jitcore.target import GpuTarget
 
-_ITEMS, _PIECE_BYTES = 256, 32 << 10
+_ITEMS, _PIECE_BYTES = 128, 16 << 10
 # Up to this many pieces' worth, one larger group holds the row.
-_SHORT_PIECES = 2
+_SHORT_PIECES = 4
 
 
 def spread_rows(stage: Stage, target: GpuTarget) -> Block | None:

@@ -20,16 +20,24 @@ from jitcore.ir.statement import (
     contains,
     map_blocks,
 )
-from jitcore.schedule.access import pattern
-from jitcore.schedule.gpu.frame import Frame, TeamStage, power_of_two
+from jitcore.lower.alternate import alternate_buffers
+from jitcore.lower.dependence import accesses
+from jitcore.lower.merge import merge_stages
+from jitcore.schedule.access import dependents, pattern
+from jitcore.schedule.gpu.frame import Frame, ItemStage, TeamStage, power_of_two
 from jitcore.schedule.gpu.long_loops import in_launches
 from jitcore.schedule.gpu.long_rows import spread_rows
+from jitcore.schedule.gpu.loops import rearrange_loops
+from jitcore.schedule.gpu.moments import join_moments
 from jitcore.schedule.gpu.points import point_kernel
 from jitcore.schedule.gpu.products.kernel import in_pieces, product_kernel
 from jitcore.schedule.gpu.products.tiling import Product, Tiling, as_tiled_product, choose_tiling
+from jitcore.schedule.gpu.records import tile_records
 from jitcore.schedule.gpu.scans import scans_in_tiles, spread_scan
 from jitcore.schedule.gpu.scatters import spread_accumulation, spread_overwrites
-from jitcore.schedule.gpu.teams import shared_stages, team_kernel, team_size
+from jitcore.schedule.gpu.sorts import sort_on_device
+from jitcore.schedule.gpu.stencils.program import tile_stencils
+from jitcore.schedule.gpu.teams import item_kernel, packed_teams, shared_stages, team_kernel, team_size
 from jitcore.schedule.gpu.transposes import tile_transposes
 from jitcore.schedule.partition import Partition, partition
 from jitcore.schedule.reductions import split_reduction
@@ -43,7 +51,18 @@ _GROUP_SIZE = 256
 _GROUPS_PER_UNIT, _ITEMS_PER_UNIT = 8, 2048
 # The least that one piece of a split reduction merges, as a team and as a single item.
 _TEAM_PIECE, _ITEM_PIECE = 4096, 64
-_SHORT_ROW = 16
+_SHORT_ROW, _MANY_PIECES, _MANY_POINTS = 16, 96, 1024
+
+
+def reshape_for_gpu(program: StageProgram, target: GpuTarget) -> StageProgram:
+    """The part of the schedule that needs to see the shapes of buffers."""
+    program = rearrange_loops(program, target)
+    # Loops that became stages can take on their neighbours, one in each round.
+    for _ in range(2 * contains(program.body, For)):
+        program = merge_stages(program, target.parallelism)
+    for rewrite in (tile_stencils, join_moments, sort_on_device):
+        program = rewrite(program, target)
+    return alternate_buffers(program)
 
 
 def schedule_gpu(program: StageProgram, target: GpuTarget) -> LoopProgram:
@@ -103,7 +122,7 @@ class _Scheduler:
                 or spread_overwrites(statement, self.carried, target)
             )
             if spread:
-                return spread
+                return self._with_split_reductions(spread)
         if not isinstance(statement, Stage):
             return (map_blocks(statement, self._spread),)
         if index.typical(work(statement)) <= _TINY_WORK:
@@ -113,8 +132,18 @@ class _Scheduler:
             or spread_scan(statement, target)
             or spread_rows(statement, target)
             or tile_transposes(statement, target)
+            or tile_records(statement, target)
             or _split_reduction(statement, target)
         )
+
+    def _with_split_reductions(self, block: Block) -> Block:
+        result: list[Statement] = []
+        for item in block:
+            if isinstance(item, Stage):
+                result += _split_reduction(item, self.target) if item.reduction else [item]
+            else:
+                result.append(map_blocks(item, self._with_split_reductions))
+        return tuple(result)
 
     def _tiled(self, stage: Stage) -> Block | None:
         product = as_tiled_product(stage)
@@ -153,6 +182,8 @@ class _Scheduler:
             frame = self._frame(statement)
             if statement in self.products:
                 groups, code = product_kernel(frame, *self.products[statement])
+            elif isinstance(statement, ItemStage):
+                groups, code = item_kernel(frame)
             else:
                 groups, code = team_kernel(frame) if frame.is_shared else point_kernel(frame)
             result += frame.launch(groups, code, divided.cells, self.program.signature.variables)
@@ -162,6 +193,8 @@ class _Scheduler:
         target = self.target
         if stage in self.products:
             return Frame(stage, "contraction", self.products[stage][1].items, target)
+        if isinstance(stage, ItemStage):
+            return Frame(stage, stage.family, stage.size, target)
         if not stage.axes:
             only, *others = stage.body
             if not others and isinstance(only, Stage) and not only.reduction:
@@ -173,7 +206,8 @@ class _Scheduler:
             if (size := team_size(stage, target)) > 1:
                 return Frame(stage, stage.family, size, target)
         elif _wants_teams(stage, target):
-            return Frame(stage, "rows", team_size(stage, target), target)
+            size, teams = packed_teams(stage, target)
+            return Frame(stage, "rows", size, target, teams)
         return Frame(stage, "pointwise", power_of_two(_GROUP_SIZE, 1, target.max_group_size), target)
 
 
@@ -195,10 +229,21 @@ def _wants_teams(stage: Stage, target: GpuTarget) -> bool:
         or team_size(stage, target) == 1
     ):
         return False
+    if index.typical(stage.extents[-1]) >= _MANY_POINTS and all(_is_broadcast(item, stage) for item in inner):
+        return False
     across = min(pattern(stage, var).scattered for var in stage.positions)
     along = sum(pattern(item, item.positions[-1]).scattered for item in inner)
     return along < across or (
         along == across and index.typical(stage.points) < target.compute_units * _ITEMS_PER_UNIT
+    )
+
+
+def _is_broadcast(inner: Stage, stage: Stage) -> bool:
+    """Whether `inner` goes through the same elements for neighbouring points, which can load them at once."""
+    own = {stage.positions[-1], *dependents(stage.body, stage.positions[-1])}
+    offsets = (access.indices[0].variables for access in accesses([inner]))
+    return bool(inner.reduction) and all(
+        own.isdisjoint(names) or names.isdisjoint(inner.positions) for names in offsets
     )
 
 
@@ -211,4 +256,10 @@ def _split_reduction(stage: Stage, target: GpuTarget) -> Block:
     in_teams = inner is stage or _wants_teams(stage, target)
     wanted = target.compute_units * (_GROUPS_PER_UNIT if in_teams else _ITEMS_PER_UNIT) // rows
     pieces = min(wanted, index.typical(work(inner)) // 4 // (_TEAM_PIECE if in_teams else _ITEM_PIECE))
-    return split_reduction(stage, pieces, 64 if in_teams else 1) if pieces > 1 else (stage,)
+    if pieces <= 1:
+        return (stage,)
+    *first, last = block = split_reduction(stage, pieces, 64 if in_teams else 1)
+    if in_teams or pieces < _MANY_PIECES or not isinstance(last, Stage):
+        return block
+    # One item would wait for each partial result in turn, with the rest of the device idle.
+    return (*first, TeamStage(last.axes, last.body, label=last.label, size=min(pieces // 4, _GROUP_SIZE)))

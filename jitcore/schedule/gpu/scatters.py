@@ -20,6 +20,7 @@ from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import Allocate, Assign, Block, Check, For, Place, Store, reads_of, when
 from jitcore.lower.recurrences import Step, Update, as_accumulation, perfect_nest
+from jitcore.schedule.gpu.exact_sums import exact_sums, limb_count
 from jitcore.schedule.gpu.frame import TeamStage, flat_position
 from jitcore.target import GpuTarget
 
@@ -201,10 +202,27 @@ def spread_accumulation(loop: For, target: GpuTarget) -> Block | None:
     )
     if len(chosen) < len(methods) or points < _FEW_WRITES + swept // _ELEMENTS_PER_WRITE:
         return None
+    usual = _in_passes(whole, tally.updates, chosen, target)
+    (update, *others), count = tally.updates, limb_count(terms)
+    if (
+        others
+        or not count
+        or not target.doubles
+        or not isinstance(chosen[table := update.store.buffer], _FixedPoint)
+    ):
+        return usual
+    # A small table is faster in local memory, and a large one would spend its time on limbs that stay empty.
+    fits = (as_expr(table.size) > _LOCAL_BYTES // 8) & (as_expr(table.size * count) <= whole.points)
+    return when(fits, exact_sums(whole, update, terms, count), usual) if table.dtype is FLOAT32 else usual
+
+
+def _in_passes(
+    whole: Stage, updates: Sequence[Update], chosen: dict[Buffer, _Method], target: GpuTarget
+) -> Block:
     passes = [
         [
             atomic
-            for update in tally.updates
+            for update in updates
             if number < chosen[update.store.buffer].passes
             for atomic in chosen[update.store.buffer].atomics(number, update)
         ]

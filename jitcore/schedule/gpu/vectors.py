@@ -36,7 +36,7 @@ def store_vector(buffer: Buffer, offset: Index, values: Sequence[Expr]) -> Block
 
 
 @dataclass(frozen=True)
-class _Stream:
+class Stream:
     """Accesses that step through `buffer` with the last axis of a stage, by a record of `fields` elements:
     one, or the parts of a complex number, the colours of a pixel, or a short row."""
 
@@ -50,7 +50,7 @@ class _Stream:
         return index.known_multiple(self.offset - self.fields * position)
 
 
-def _streams(block: Block, position: Var) -> list[_Stream]:
+def streams_of(block: Block, position: Var) -> list[Stream]:
     if not all(type(item) in (Assign, Store) for item in block):
         return []
     assigned = writes_of(block)
@@ -80,7 +80,7 @@ def _streams(block: Block, position: Var) -> list[_Stream]:
         )
         if is_whole and is_plain and buffer.space is not Space.PRIVATE:
             is_read = any(isinstance(each[0], Load) for each in uses.values())
-            streams.append(_Stream(buffer, offset, fields, is_read, is_written))
+            streams.append(Stream(buffer, offset, fields, is_read, is_written))
     return streams
 
 
@@ -88,7 +88,7 @@ def vector_width(stage: Stage, private: frozenset[Buffer] = frozenset()) -> int:
     """How many points along the last axis one item should take. `private` buffers will be in registers."""
     position, extent = stage.axes[-1]
     terms = Assign(tuple(Var("term", value.dtype) for value in stage.reduced_values), stage.reduced_values)
-    streams = [item for item in _streams((*stage.body, terms), position) if item.buffer not in private]
+    streams = [item for item in streams_of((*stage.body, terms), position) if item.buffer not in private]
     widths = (
         VECTOR_BYTES // math.gcd(VECTOR_BYTES, item.fields * item.buffer.dtype.size) for item in streams
     )
@@ -108,7 +108,7 @@ def vector_step(body: Block, position: Var, start: Index, width: int, count: Ind
     at_start = scalar.substitution({position: start})
     before, after = list[Allocate | Move](), list[Move]()
     staged: dict[tuple[Buffer, Expr], Load] = {}
-    for stream in _streams(body, position) if width > 1 else ():
+    for stream in streams_of(body, position) if width > 1 else ():
         buffer, fields = stream.buffer, stream.fields
         lanes = Buffer.dense(f"{buffer.name}_lanes", buffer.dtype, [fields * count], Space.PRIVATE)
         staged |= {(buffer, stream.offset + k): Load(lanes, [lane * fields + k]) for k in range(fields)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -86,7 +87,8 @@ class Engine(abc.ABC):
         """Stores a run that starts at `place` along the side and at `depth`."""
 
     @abc.abstractmethod
-    def multiply(self, tiles: Sequence[Tile], page: Index, step: Index) -> Block: ...
+    def multiply(self, tiles: Sequence[Tile], page: Index, step: Index, chores: Sequence[Block]) -> Block:
+        """Takes in one page, and does the `chores` at some time, in their order."""
 
     def around(self, steps: Block) -> Block:
         """`steps` with what it takes to leave the results in `sums`."""
@@ -117,7 +119,7 @@ class ScalarEngine(Engine):
             return store_vector(tile.buffer, offset, values)
         return tuple(Store.at(tile.buffer, [offset + k * pitch], value) for k, value in enumerate(values))
 
-    def multiply(self, tiles: Sequence[Tile], page: Index, step: Index) -> Block:
+    def multiply(self, tiles: Sequence[Tile], page: Index, step: Index, chores: Sequence[Block]) -> Block:
         sums, run = self.sums, self._run
         held = [Buffer.dense("held", run.dtype, [count], Space.PRIVATE) for count in sums.block]
 
@@ -148,7 +150,12 @@ class ScalarEngine(Engine):
 
         is_last = scalar.equal((step + 1) % (RUN_DEPTH // sums.depth), 0)
         ending = () if run is sums.buffer else when(is_last, self._flush())
-        return (*map(Allocate, held), *repeat(sums.depth, at_depth, "k", self._unroll), *ending)
+        return (
+            *map(Allocate, held),
+            *repeat(sums.depth, at_depth, "k", self._unroll),
+            *ending,
+            *itertools.chain(*chores),
+        )
 
     def _flush(self) -> Block:
         totals = self.sums.buffer

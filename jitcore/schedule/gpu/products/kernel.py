@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -11,10 +12,10 @@ from jitcore.ir.device import Atomic
 from jitcore.ir.dtypes import BOOL, INT32
 from jitcore.ir.expr import TRUE, Const, Index, Load, Var, as_expr, is_apply
 from jitcore.ir.index import Axis
-from jitcore.ir.loop import Attempt, Barrier
+from jitcore.ir.loop import Attempt
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import Allocate, Assign, Block, Check, If, Store, contains, repeat, when
-from jitcore.schedule.gpu.frame import Frame, flat_position
+from jitcore.schedule.gpu.frame import LOCAL_BARRIER, Frame, flat_position
 from jitcore.schedule.gpu.products.engines import Engine, ScalarEngine, Sums
 from jitcore.schedule.gpu.products.operands import Operand, located
 from jitcore.schedule.gpu.products.tensor_cores import DoubleEngine, HalfEngine, SplitEngine
@@ -27,7 +28,6 @@ _ENGINES: dict[Method, type[Engine]] = {
     Method.SPLIT: SplitEngine,
     Method.DOUBLE: DoubleEngine,
 }
-_BARRIER = Barrier(frozenset([Space.GROUP]))
 _PIECE = Var("piece", lower=0)
 # Results leave through at most this much local memory at a time, unless one row of warps has more.
 _EXCHANGE_BYTES = 10 << 10
@@ -88,21 +88,15 @@ class _Builder:
         def fetch(step: Index) -> Block:
             return tuple(item for each in operands for item in each.fetch((_PIECE * steps + step) * deep))
 
-        def advance(step: Index) -> Block:
+        def advance(step: Index) -> list[Block]:
             start = (_PIECE * steps + step) * deep
-            return (
-                *(item for each in operands for item in each.put(start, step % 2, is_whole)),
-                *fetch(step + 1),
-            )
+            return [each.put(start, step % 2, is_whole) + each.fetch(start + deep) for each in operands]
 
         def each_step(step: Index) -> Block:
-            return (
-                _BARRIER,
-                *engine.multiply([each.tile for each in operands], step % 2, step),
-                *advance(step + 1),
-            )
+            tiles = [each.tile for each in operands]
+            return (LOCAL_BARRIER, *engine.multiply(tiles, step % 2, step, advance(step + 1)))
 
-        opening = when(self.depth > 0, fetch(0) + advance(0))
+        opening = when(self.depth > 0, itertools.chain(fetch(0), *advance(0)))
         allocations = (item for each in operands for item in each.allocations)
         return (*allocations, *engine.around(opening + repeat(steps, each_step, "step")))
 
@@ -117,9 +111,9 @@ class _Builder:
             *sums.each(
                 lambda slot: (Assign.one(finite, finite & scalar.is_finite(Load(sums.buffer, [slot]))),)
             ),
-            _BARRIER,
+            LOCAL_BARRIER,
             Atomic(failed, (as_expr(0),), one, ~finite, "or"),
-            _BARRIER,
+            LOCAL_BARRIER,
             If(
                 scalar.not_equal(Load(failed, [0]), 0),
                 self._sweep(ScalarEngine(self.product, sums, unroll=False)),
@@ -163,9 +157,9 @@ class _Builder:
                 (*located(frame, parts.columns, self.first[1] + column), *turns),
             )
             return (
-                _BARRIER,
+                LOCAL_BARRIER,
                 *when(scalar.equal(sums.warp[0] * sums.spans[0] // height, number), writes),
-                _BARRIER,
+                LOCAL_BARRIER,
                 *([Attempt(finishing)] if contains(finishing, Check) else finishing),
             )
 

@@ -10,8 +10,8 @@ from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.device import LoadFragments, MultiplyFragments
 from jitcore.ir.dtypes import FLOAT32, FLOAT64, UINT32
 from jitcore.ir.expr import Expr, Index, Load, Var, as_expr
-from jitcore.ir.statement import Allocate, Assign, Block, Store, repeat
-from jitcore.schedule.gpu.products.engines import Engine, Tile
+from jitcore.ir.statement import Allocate, Assign, Block, Store, repeat, when
+from jitcore.schedule.gpu.products.engines import Engine, Sums, Tile
 from jitcore.schedule.gpu.products.tiling import half_bits, rounds_to_half
 from jitcore.schedule.gpu.vectors import store_vector
 
@@ -22,6 +22,16 @@ _LIFT = 2.0**23
 
 def _multiply(kind: str, buffers: tuple[Buffer, Buffer, Buffer], *offsets: Index) -> Block:
     return (MultiplyFragments(kind, buffers, tuple(map(as_expr, offsets))),)
+
+
+def _due(chores: Sequence[Block], sums: Sums, depth: Index, depths: Index, row: Index) -> Block:
+    """Chores go between the rows of products, so that the tensor cores are busy meanwhile."""
+    rows = sums.block[0] // 2
+    turns = [number * rows * depths // len(chores) for number in range(len(chores))]
+    pairs = zip(turns, chores, strict=True)
+    return tuple(
+        item for turn, chore in pairs for item in when(scalar.equal(depth * rows + row, turn), chore)
+    )
 
 
 class DoubleEngine(Engine):
@@ -40,7 +50,7 @@ class DoubleEngine(Engine):
     def put(self, tile: Tile, page: Index, place: Index, depth: Index, values: Sequence[Expr]) -> Block:
         return store_vector(tile.buffer, self._offset(tile, page, place, depth), values)
 
-    def multiply(self, tiles: Sequence[Tile], page: Index, step: Index) -> Block:
+    def multiply(self, tiles: Sequence[Tile], page: Index, step: Index, chores: Sequence[Block]) -> Block:
         sums = self.sums
         left, right = (
             Buffer.dense("fragment", FLOAT64, [size], Space.PRIVATE) for size in (4, sums.block[1])
@@ -60,7 +70,8 @@ class DoubleEngine(Engine):
                     return _multiply("f64", (sums.buffer, left, right), sums.slot(2 * i, 2 * j), 0, 2 * j)
 
                 loads = (Store.at(left, [k], element(0, 2 * i + k % 2, k // 2)) for k in range(4))
-                return (*loads, *repeat(sums.block[1] // 2, one, "j", True))
+                products = repeat(sums.block[1] // 2, one, "j", True)
+                return (*loads, *products, *_due(chores, sums, number, sums.depth // 8, i))
 
             return repeat(sums.block[1] // 2, columns, "j", True) + repeat(
                 sums.block[0] // 2, rows, "i", True
@@ -114,7 +125,7 @@ class HalfEngine(Engine):
         )
         return tuple(itertools.chain(*before, *stores))
 
-    def multiply(self, tiles: Sequence[Tile], page: Index, step: Index) -> Block:
+    def multiply(self, tiles: Sequence[Tile], page: Index, step: Index, chores: Sequence[Block]) -> Block:
         sums, width, in_place = self.sums, self.sums.block[1], self._sums_in_place()
         lane = 4 * sums.lane[0] + sums.lane[1]
         left, right, fresh = (
@@ -165,6 +176,7 @@ class HalfEngine(Engine):
                 clear = repeat(
                     fresh.size, lambda k: (Store.at(fresh, [k], scalar.constant(FLOAT32, 0)),), "k", True
                 )
+                chain += _due(chores, sums, number, sums.depth // 16, i)
                 return load(0, i) + (
                     chain if in_place else clear + chain + repeat(fresh.size, add, "k", True)
                 )
