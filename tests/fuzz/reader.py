@@ -44,7 +44,8 @@ def main():
         for number, seed in enumerate(seeds()):
             (corpus / f"seed{number}").write_bytes(seed.data)
     with tempfile.TemporaryDirectory() as directory:
-        atheris.Setup([*sys.argv, "-max_len=8192", "-timeout=60"], lambda data: examine(data, directory))
+        arguments = [sys.argv[0], "-max_len=8192", "-timeout=60", *sys.argv[1:]]  # the last of a kind counts
+        atheris.Setup(arguments, lambda data: examine(data, directory))
         atheris.Fuzz()
 
 
