@@ -72,6 +72,10 @@ def _edges(node: Node) -> Iterator[tuple[Value | Var, Value | Var]]:
     sources: list[Value | Var] = [*node.inputs, *node.symbols]
     if isinstance(node, graph.Control):
         yield from carried_edges(node)
+        # What is carried has one type throughout, even if a branch ignores it or leaves it alone.
+        for region in node.regions:
+            for parameter, output in zip(region.parameters, node.outputs, strict=False):
+                yield from ((parameter, output), (output, parameter))
         for value, other in carried_edges(node):
             for extent, size in zip(value.shape, other.shape, strict=True):
                 if isinstance(size, Var) and size in node.sizes:
@@ -143,12 +147,7 @@ class _Batcher(Lifter):
 
     def _control(self, node: graph.Control) -> None:
         """Every sample takes the same path."""
-        slots = {
-            slot
-            for values in (node.outputs, *(region.parameters for region in node.regions))
-            for slot, value in enumerate(values)
-            if value in self.batched
-        }
+        slots = {slot for slot, value in enumerate(node.outputs) if value in self.batched}
 
         def passed(values: Sequence[Value]) -> list[Value]:
             return [self.stack(value) if slot in slots else value for slot, value in enumerate(values)]
@@ -156,7 +155,6 @@ class _Batcher(Lifter):
         def received(values: list[Value]) -> list[Value]:
             chosen = [value for slot, value in enumerate(values) if slot in slots]
             self._record(chosen, [blank(value.dtype, [self.axis], value.shape) for value in chosen])
-            self.batched.update(chosen)
             return passed(values)
 
         node.inputs = node.inputs[: len(node.inputs) - len(node.carried)] + passed(node.carried)

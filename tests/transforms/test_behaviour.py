@@ -84,6 +84,20 @@ def test_vmap_checks_only_the_branch_that_a_sample_takes():
         vmap(lambda x, i: x[i])(noise(2, 3), np.array([1, 7]))
 
 
+def test_vmap_of_a_branch_that_all_samples_take():
+    def mixed(shared, own, flag):
+        if flag[0] > 0:
+            shared[:] = own
+            own[:] = 1
+        else:
+            own[:] = 2
+            shared += np.sin(np.sin(shared))
+        return np.exp(np.exp(own)), shared
+
+    for flag in (1.0, -1.0):
+        check_batched(mixed, [noise(3), noise(2, 3), np.array([flag])], (None, 0, None))
+
+
 def test_effects_happen_once_and_in_order(capsys):
     def halved(x):
         while x > 1:
