@@ -54,6 +54,10 @@ def files(tmp_path, monkeypatch):
     np.save("x.npy", np.asfortranarray(X))
     np.save("y.npy", Y.astype(">f4"))
     np.savez("named.npz", y=Y, x=X)
+    np.savez("annotated.npz", y=Y, x=X, settings={"pickled": True})
+    with open("appended.npy", "wb") as file:
+        np.save(file, X)
+        np.save(file, Y)
     np.savez("numbered.npz", in0=X, in1=Y, out0=X)
     np.savez("only_x.npz", x=X)
     np.savez_compressed("positional.npz", X, Y)
@@ -94,7 +98,16 @@ def test_demo_fails_on_a_mismatch(error, one_backend_and_a_broken_one, monkeypat
 
 @pytest.mark.parametrize(
     "inputs",
-    ["x.npy y.npy", "named.npz", "numbered.npz", "y.npy only_x.npz", "positional.npz", "y=y.npy x.npy"],
+    [
+        "x.npy y.npy",
+        "named.npz",
+        "numbered.npz",
+        "y.npy only_x.npz",
+        "positional.npz",
+        "y=y.npy x.npy",
+        "annotated.npz",
+        "appended.npy",
+    ],
 )
 def test_run(inputs, files):
     result = command(f"run model.circle {inputs} --backend llvm --output out.npz")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import io
 import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,13 @@ def _gathered(
 ) -> tuple[dict[str, NDArray[Any]], list[NDArray[Any]]]:
     named: dict[str, NDArray[Any]] = {}
     unnamed: list[NDArray[Any]] = []
+    numbered = [f"in{number}" for number in range(len(names))]
     for word in words:
         label = next((name for name in names if word.startswith(f"{name}=")), None)
         path = Path(word if label is None else word.removeprefix(f"{label}="))
         if label is None and "=" in word and not path.exists():
             raise click.ClickException(f"{word} is not a file, and the inputs are called {', '.join(names)}")
-        positional, found = _read_arrays(path)
+        positional, found = _read_arrays(path, () if label else [*names, *numbered])
         if label is not None:
             positional, found = [], _labelled(label, [*positional, *found.values()], path)
         if repeated := named.keys() & found.keys():
@@ -64,15 +66,27 @@ def _labelled(name: str, values: Sequence[Any], source: object) -> dict[str, Any
     return {name: values[0]}
 
 
-def _read_arrays(path: Path) -> tuple[list[NDArray[Any]], dict[str, NDArray[Any]]]:
+def _contents(data: bytes, wanted: Collection[str]) -> dict[str, Any]:
+    file = io.BytesIO(data)
+    if isinstance(first := np.load(file), np.lib.npyio.NpzFile):
+        # What is kept beside the inputs may be large, or pickled.
+        is_chosen = any(key in wanted for key in first)
+        return {key: first[key] for key in first if not is_chosen or key in wanted or key.startswith("arr_")}
+    arrays = [first]
+    while file.tell() < len(data):  # `np.save` appends to an open file
+        arrays.append(np.load(file))
+    return {f"arr_{number}": array for number, array in enumerate(arrays)}
+
+
+def _read_arrays(
+    path: Path, wanted: Collection[str] = ()
+) -> tuple[list[NDArray[Any]], dict[str, NDArray[Any]]]:
     """The arrays without names, which `np.savez` calls arr_0, arr_1, ..., and those with."""
-    with path.open("rb") as file:
-        try:
-            contents = np.load(file)
-            named = {"arr_0": contents} if isinstance(contents, np.ndarray) else dict(contents)
-        except (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error):
-            message = "not a complete .npy or .npz file of numbers (pickled objects are not read)"
-            raise click.ClickException(f"{path}: {message}") from None
+    try:
+        named = _contents(path.read_bytes(), wanted)
+    except (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error):
+        message = "not a complete .npy or .npz file of numbers (pickled objects are not read)"
+        raise click.ClickException(f"{path}: {message}") from None
     # Archivers add members of their own, such as __MACOSX/, which NumPy gives as bytes.
     named = {key: item for key, item in named.items() if isinstance(item, np.ndarray)}
     positional: list[NDArray[Any]] = []
