@@ -219,7 +219,7 @@ class Outputs:
                 return self._world.hold(array.python_type(known.value))
             text = self._output(array.read())
             if array.kind is Kind.PYTHON_SCALAR:
-                return f"{self._world.hold(_python_scalar)}({text})"
+                return f"{self._world.hold(_python_scalar if self._on_device else np.ndarray.item)}({text})"
             return text if self._on_device else f"{text}[()]"
         storage = array.storage
         if storage.derivation and not self._on_device and self._is_shared(array):

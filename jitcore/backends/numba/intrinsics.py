@@ -47,6 +47,23 @@ def _should_stop(context: Any, status: Any) -> Any:
     return numba.boolean(status), generate
 
 
+def _store_if(context: Any, guard: Any, buffer: Any, position: Any, value: Any) -> Any:
+    """Without a branch: what is not wanted goes to the stack."""
+
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        is_wanted, start, offset, item = arguments
+        place = builder.gep(start, [offset])
+        sink = cgutils.alloca_once(builder, place.type.pointee)
+        # Empty assembly hides the sink, or LLVM would see that nothing reads it and bring the branch back.
+        hidden = builder.asm(ir.FunctionType(place.type, [place.type]), "", "=r,0", [sink], side_effect=False)
+        hidden.attributes.add("readnone")
+        chosen = builder.select(is_wanted, place, hidden)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        builder.store(item, chosen)
+
+    return numba.void(numba.boolean, buffer, numba.int64, buffer.dtype), generate
+
+
 def _floats(operation: str, flags: tuple[str, ...], *types: Any) -> Any:
     """An operation on floats of one type, of which the last is the one that is added to."""
 
@@ -91,6 +108,7 @@ COMPILED_NAMES = {
     ),
     "first_to_fail": intrinsic(_first_to_fail),
     "should_stop": intrinsic(_should_stop),
+    "store_if": intrinsic(_store_if),
     "convert": intrinsic(_convert),
     "power": np.power,
     "truncated": numba.njit(truncated, error_model="numpy"),

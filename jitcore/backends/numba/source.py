@@ -11,9 +11,10 @@ from jitcore.backends.polling import with_polls
 from jitcore.backends.python_source import PythonWriter, python_names
 from jitcore.backends.text import bare
 from jitcore.ir import index
-from jitcore.ir.expr import Apply, Const, Expr, Var, is_apply, walk
+from jitcore.ir.dtypes import INDEX
+from jitcore.ir.expr import TRUE, Apply, Const, Expr, Var, is_apply, walk
 from jitcore.ir.loop import Kernel, LoopProgram
-from jitcore.ir.statement import Assign, Block, For, Statement, all_expressions, map_statements, when
+from jitcore.ir.statement import Assign, Block, For, Statement, Store, all_expressions, map_statements, when
 
 # A loop that runs up to this many times, but fewer at the end of an array, gets a version for just that many.
 _SHORT_LOOP = 64
@@ -36,6 +37,10 @@ class KernelWriter(PythonWriter):
         self.kernel(replace(kernel, body=map_statements(with_polls(kernel.body), _with_whole_runs)), name)
 
     def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Store) and statement.guard is not TRUE and _is_scattered(statement):
+            position, value, guard = self.evaluate(statement.expressions)
+            self.line(f"store_if({guard}, {self.names(statement.buffer)}, {position}, {value})")
+            return
         outer = self._sums
         if isinstance(statement, For):
             self._sums = _sums_in(statement.body)
@@ -67,6 +72,11 @@ class KernelWriter(PythonWriter):
                     writer.line(f"return {writer.evaluate([value])[0]}")
                 self.helpers[name] = writer.source
         return self._calls[key]
+
+
+def _is_scattered(store: Store) -> bool:
+    """Whether data decides where it goes. Then LLVM cannot mask it, and a branch would be mispredicted."""
+    return any(node.dtype is not INDEX for node in walk(store.indices))
 
 
 def _sums_in(body: Block) -> dict[Expr, Var]:
