@@ -6,6 +6,8 @@ leaves ties and partitions in is part of the answer.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,6 +25,7 @@ from jitcore.ops.masking import flattened
 from jitcore.ops.ordering import Sort, quick_median
 from jitcore.ops.reductions import store_whole, with_kept_axes
 from jitcore.ops.shapes import normalize_axes, normalize_axis, same_shape
+from jitcore.ops.sorting_networks import of_rank
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.primitives import as_array
@@ -89,11 +92,16 @@ def _rearranged(function: Any, a: Any, axis: Any, kth: Any = None, **options: An
     return _call(function, arrays, dtype, array.extents, axis=axis, **options)
 
 
+def _is_plain(array: Array) -> bool:
+    return array.element_type.kind in "iuf" and not array.element_type.is_compound
+
+
 def _is_short(array: Array, axis: int) -> bool:
     """Whether comparing all pairs beats a call: for very short rows, or if there are few pairs in all."""
     length, size = array.extents[axis], index.interval(index.product(array.extents))[1]
-    is_plain = array.element_type.kind in "iuf" and not array.element_type.is_compound
-    return is_plain and isinstance(length, int) and (length <= _SHORT_ROW or length * size <= _FEW_PAIRS)
+    return (
+        _is_plain(array) and isinstance(length, int) and (length <= _SHORT_ROW or length * size <= _FEW_PAIRS)
+    )
 
 
 def _ordinal(x: Expr) -> Expr:
@@ -179,6 +187,25 @@ def lexsort(keys: Any, axis: Any = -1) -> Array:
     )[0]
 
 
+def _short_median(array: Array, axes: Sequence[int], shape: Sequence[Index], dtype: DType) -> Array:
+    def member(place: tuple[int, ...]) -> Array:
+        def position(*at: Index) -> list[Index]:
+            fixed, others = dict(zip(axes, place, strict=True)), iter(at)
+            return [fixed[axis] if axis in fixed else next(others) for axis in range(array.ndim)]
+
+        return array.viewed(shape, position)
+
+    members = [*map(member, itertools.product(*(range(index.typical(array.extents[axis])) for axis in axes)))]
+    low, high = (
+        primitives.converted(primitives.elementwise(functools.partial(of_rank, rank), *members), dtype)
+        for rank in ((len(members) - 1) // 2, len(members) // 2)
+    )
+    # A mean starts from zero, which turns a negative zero.
+    if len(members) % 2:
+        return primitives.elementwise(lambda x: x + 0, low)
+    return primitives.elementwise(lambda x, y: (x + 0 + y) / 2, low, high)
+
+
 def _statistic(
     function: Any, arrays: dict[str, Array], axis: Any, out: Any, keepdims: Any, **options: Any
 ) -> Array:
@@ -188,7 +215,11 @@ def _statistic(
     leading = arrays["q"].extents if "q" in arrays else ()
     shape = [*leading, *(extent for number, extent in enumerate(array.extents) if number not in axes)]
     dtype = dtype_of(_sample_result(function, arrays, **options).dtype)
-    result = _call(function, arrays, dtype, shape, **options)
+    count = index.product(array.extents[number] for number in axes)
+    if function is np.median and isinstance(count, int) and 0 < count <= _SHORT_ROW and _is_plain(array):
+        result = _short_median(array, axes, shape, dtype)
+    else:
+        result = _call(function, arrays, dtype, shape, **options)
     return store_whole(
         with_kept_axes(result, [len(leading) + number for number in axes], keepdims), out, "same_kind"
     )

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import jitcore
+from jitcore.ops import sorting_networks
 from tests.ops.agreement import assert_raises_alike, check_each
 from tests.support import check, noise
 
@@ -96,3 +97,22 @@ def test_medians_of_odd_and_even_counts(dtype):
         dtype
     )
     check(lambda x: [np.median(x.T, axis) for axis in (None, 0, 1, 2, (2, 0), ())], x, exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "u1"])
+def test_short_medians_by_a_network(dtype, quick_backend):
+    x = (with_ties(301, 32) + noise(301, 32) if dtype == "f4" else abs(noise(301, 32)) * 99).astype(dtype)
+    jitted = check(
+        lambda x: [np.median(x[:, :n], 1) for n in (1, 2, 3, 6, 9, 25)], x, backend=quick_backend, exact=True
+    )
+    assert not jitted.explain(x).library_calls
+
+
+def test_networks_sort_every_sequence_of_zeros_and_ones():
+    for count in range(1, 33):
+        bits = (
+            np.arange(1 << count)[:, None] >> np.arange(count) & 1 if count < 14 else noise(20_000, count) > 0
+        )
+        for low, high in sorting_networks._comparisons(count):
+            bits[:, [low, high]] = np.sort(bits[:, [low, high]])
+        assert (bits[:, :-1] <= bits[:, 1:]).all()
