@@ -26,6 +26,7 @@ from jitcore.lower.scalars import tidy_scalars
 from jitcore.lower.selections import mask_selections
 from jitcore.lower.shared_passes import share_passes
 from jitcore.lower.short_axes import join_short_axes
+from jitcore.lower.small_arrays import scalarize_small_arrays
 from jitcore.lower.stages import lower_stages
 from jitcore.lower.time_tiles import tile_time_loops
 from jitcore.schedule.cpu.layers import form_layers
@@ -50,6 +51,7 @@ def lower(graph: Graph, target: Target, fastmath: bool = False) -> LoopProgram:
     stages = _after("join_short_axes", join_short_axes(stages))
     stages = _after("merge_stages", merge_stages(stages, target.parallelism))
     if contains(stages.body, For, While, If):
+        stages = _after("scalarize_small_arrays", scalarize_small_arrays(stages))
         stages = _after("parallelize_loops", parallelize_loops(stages, target.parallelism))
         stages = _after("merge_stages", merge_stages(stages, target.parallelism))
     if isinstance(target, CpuTarget):

@@ -10,7 +10,7 @@ from jitcore import pipeline
 from jitcore.ir.expr import loads_in
 from jitcore.ir.printer import Printer
 from jitcore.ir.stage import Stage, StageProgram
-from jitcore.ir.statement import For, Order, all_expressions, all_statements
+from jitcore.ir.statement import Allocate, For, If, Order, all_expressions, all_statements, contains
 
 from .ops.agreement import check_each
 from .support import assert_same, check, noise
@@ -359,3 +359,47 @@ def test_a_recurrence_through_memory_stays_in_registers(passes, quick_backend):
 def test_small_terms_are_summed_in_32_bits_only_where_they_fit():
     x = np.full(70_001, 2**15 - 1, "i2")
     check(lambda x: (x.sum(), x[:65_000].sum(), (x > 0).sum(), x.astype("u1").sum()), x, exact=True)
+
+
+def test_small_vectors_in_a_loop_stay_in_registers(passes, quick_backend):
+    def forces(x):
+        total = np.zeros_like(x)
+        for i in range(len(x)):
+            for j in range(len(x)):
+                if i != j:
+                    gap = x[j] - x[i]
+                    total[i] += gap[::-1] * np.maximum(gap, gap @ gap)
+        return total
+
+    check(forces, whole(101, 3), backend=quick_backend, exact=True)
+    loops = [
+        item for item in passes.statements if isinstance(item, For | Stage) and not contains(item.body, For)
+    ]
+    assert not any(isinstance(item, Allocate) for item in all_statements(loops))
+
+
+def test_a_product_with_a_constant_overflows_exactly_where_it_should():
+    jitted = jitcore.jit(lambda k: (k * 3, -7 * k), backend="llvm", strict=True)
+    largest = 2**63 // 7
+    for k in (largest, -largest):
+        assert jitted(k) == (k * 3, -7 * k)
+        with pytest.raises(OverflowError):
+            jitted(k + k // largest)
+
+
+def test_a_check_in_a_branch_only_counts_where_the_branch_is_taken(passes, quick_backend):
+    def looked_up(table, at):
+        out = np.zeros(len(at))
+        for i in range(len(at)):
+            found = -1.0
+            if at[i] < 50:
+                found = table[at[i]]
+            out[i] = found
+        return out
+
+    at = np.arange(1003) * 7 % 90 - 10
+    jitted = check(looked_up, noise(50), at, backend=quick_backend, exact=True)
+    assert not any(isinstance(item, If) for item in passes.statements)
+    at[500] = -51
+    with pytest.raises(IndexError, match="index -51"):
+        jitted(noise(50), at)

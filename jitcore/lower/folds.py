@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from jitcore.ir import index, scalar
 from jitcore.ir.combiner import Combiner
-from jitcore.ir.dtypes import INT32, INT64
-from jitcore.ir.expr import FALSE, TRUE, Expr, Load, Var, is_apply, loads_in, walk
+from jitcore.ir.dtypes import INDEX, INT32, INT64
+from jitcore.ir.expr import FALSE, TRUE, Apply, Expr, Load, Var, is_apply, loads_in, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Reduction
 from jitcore.ir.statement import Assign, Block, For, Place, Statement, writes_of
@@ -39,7 +39,7 @@ def as_folds(loop: For, carried: Set[Place]) -> tuple[Block, Reduction, Assign] 
     choices: dict[Expr, dict[Var, Expr]] = {}
     for var, value in state.items():
         is_watched = any(var in other.variables for name, other in state.items() if name is not var)
-        steps = None if is_watched else steps_of(Assign.one(var, value))
+        steps = None if is_watched else steps_of(Assign.one(var, _without_indices(value)))
         if steps and all(step.term.variables.isdisjoint(carried) for step in steps):
             folds.append(_stepping(var, steps))
             continue
@@ -76,7 +76,7 @@ def _divided(block: Block, carried: Set[Place]) -> tuple[Block, dict[Var, Expr]]
         if all(place not in carried and place not in values for place in statement.reads | statement.writes):
             body.append(statement)
             continue
-        if not isinstance(statement, Assign) or any(var.lower is not None for var in statement.variables):
+        if not isinstance(statement, Assign):
             return None
         later = writes_of(block[position + 1 :]) - carried - values.keys()
         fleeting = [
@@ -93,6 +93,15 @@ def _divided(block: Block, carried: Set[Place]) -> tuple[Block, dict[Var, Expr]]
     return tuple(body), {
         var: new for var, new in values.items() if isinstance(var, Var) and var in carried and new is not var
     }
+
+
+def _without_indices(value: Expr) -> Expr:
+    """Python's `max` and `min` of ints are taken on indices."""
+    inner = value.operands[0] if is_apply(value, "cast") and value.dtype is INT64 else value
+    if inner.dtype is INDEX and is_apply(inner, "minimum", "maximum"):
+        assert isinstance(inner, Apply)
+        return scalar.apply(inner.operation, *(scalar.cast(item, INT64) for item in inner.operands))
+    return value
 
 
 def _stepping(var: Var, steps: list[Step]) -> _Fold:

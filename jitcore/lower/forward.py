@@ -14,7 +14,18 @@ from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import INDEX, INT64
 from jitcore.ir.expr import Expr, Var, is_apply, walk
 from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Assign, Block, Check, If, Place, Statement, Store, substitute
+from jitcore.ir.statement import (
+    Assign,
+    Block,
+    Check,
+    If,
+    Place,
+    Statement,
+    Store,
+    all_expressions,
+    all_statements,
+    substitute,
+)
 
 # Operations that cost about as much as a mispredicted branch.
 _BRANCH_COST = 24
@@ -46,6 +57,34 @@ def forward_values(statement: Statement, outer: Set[Place]) -> Statement:
     return replace(statement, body=forward_block(statement.body, outer)[0])  # type: ignore[attr-defined,call-arg]
 
 
+def without_branch(branch: If, outer: Set[Place]) -> Block:
+    """Like `forward_values`, but the checks of a branch that could be a selection go ahead of it."""
+    checks: list[Statement] = []
+    for arm, is_taken in zip(branch.blocks, (branch.condition, ~branch.condition), strict=True):
+        for position, check in enumerate(arm if len(arm) <= _BRANCH_COST else ()):
+            if isinstance(check, Check) and (values := outcome(_unchecked(arm[:position]))) is not None:
+                known, careful = scalar.substitution(values), scalar.guarded(is_taken)
+                condition, *details = (careful(known(expr)) for expr in check.expressions)
+                checks.append(Check(~is_taken | condition, check.failure, tuple(details)))
+    if checks and not _may_trap(all_expressions(checks)):
+        chosen = forward_values(
+            If(branch.condition, _unchecked(branch.then), _unchecked(branch.otherwise)), outer
+        )
+        if isinstance(chosen, Assign) and len(checks) == sum(
+            isinstance(item, Check) for item in all_statements([branch])
+        ):
+            return (*checks, chosen)
+    return (forward_values(branch, outer),)
+
+
+def _unchecked(block: Block) -> Block:
+    return tuple(statement for statement in block if not isinstance(statement, Check))
+
+
+def _may_trap(roots: Iterable[Expr]) -> bool:
+    return any(is_apply(node, "quotient", "remainder") for node in walk(roots))
+
+
 def _as_selection(branch: If, outer: Set[Place]) -> Statement:
     if sum(map(len, branch.blocks)) > _BRANCH_COST:
         return branch
@@ -54,8 +93,7 @@ def _as_selection(branch: If, outer: Set[Place]) -> Statement:
         return branch
     changed = sorted((var for var in {*then, *otherwise} if var in outer), key=lambda var: var.serial)
     roots = [arm[var] for arm in (then, otherwise) for var in changed if var in arm]
-    traps = any(is_apply(node, "quotient", "remainder") for node in walk(roots))
-    if traps or scalar.cost(roots) > _BRANCH_COST or any(var.dtype is INDEX for var in changed):
+    if _may_trap(roots) or scalar.cost(roots) > _BRANCH_COST or any(var.dtype is INDEX for var in changed):
         return branch
     taken, skipped = scalar.guarded(branch.condition), scalar.guarded(~branch.condition)
     values = (

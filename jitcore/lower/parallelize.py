@@ -34,7 +34,7 @@ from jitcore.ir.statement import (
 from jitcore.lower import dependence
 from jitcore.lower.buffers import close_bound
 from jitcore.lower.folds import as_folds
-from jitcore.lower.forward import forward_block, forward_values, outcome
+from jitcore.lower.forward import forward_block, forward_values, outcome, without_branch
 from jitcore.lower.recurrences import accumulation_in, as_extreme, as_scan
 from jitcore.lower.registers import carry_stores, hoist_loads, promote_elements, shorten_chains
 
@@ -56,9 +56,12 @@ class _Visitor:
         result: list[Statement] = []
         added: set[Place] = set()
         for statement in block:
-            if statement.blocks:
-                statement = forward_values(map_blocks(statement, self.block), self.defined)
-            replacement = self._loop(statement) if isinstance(statement, For) else (statement,)
+            statement = map_blocks(statement, self.block)
+            if isinstance(statement, If):
+                replacement = without_branch(statement, self.defined)
+            else:
+                statement = forward_values(statement, self.defined) if statement.blocks else statement
+                replacement = self._loop(statement) if isinstance(statement, For) else (statement,)
             new = {place for item in replacement for place in item.targets if isinstance(place, Var)}
             added |= new - self.defined
             self.defined |= new
@@ -72,7 +75,9 @@ class _Visitor:
         before, loop, after = promote_elements(loop)
         carried = frozenset(writes_of(loop.body) & self.defined | writes_of(before))
         if before:
-            loop = replace(loop, body=forward_block(loop.body, carried)[0])
+            known = self.defined | carried | {place for item in loop.body for place in item.targets}
+            body = (forward_values(item, known) if isinstance(item, If) else item for item in loop.body)
+            loop = replace(loop, body=forward_block(tuple(body), carried)[0])
         return (*before, *self._freed(loop, carried), *after)
 
     def _freed(self, loop: For, carried: frozenset[Place]) -> Block:

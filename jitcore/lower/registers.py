@@ -17,6 +17,7 @@ from jitcore.ir.statement import (
     Callback,
     Check,
     For,
+    If,
     Place,
     Statement,
     Store,
@@ -39,8 +40,13 @@ def promote_elements(loop: For) -> tuple[Block, For, Block]:
     """The loads that go before the loop, the loop, and the stores that go after it."""
     if contains(loop.body, Callback):
         return (), loop, ()
-    stores = (item for item in loop.body if isinstance(item, Store) and item.guard is TRUE)
-    candidates = dict.fromkeys(Load(store.buffer, store.indices) for store in stores)
+    branches = (item for item in all_statements(loop.body) if isinstance(item, If))
+    always = (item for item in loop.body if isinstance(item, Store) and item.guard is TRUE)
+    sometimes = (
+        item for branch in branches for item in (*branch.then, *branch.otherwise) if isinstance(item, Store)
+    )
+    candidates = dict.fromkeys(Load(store.buffer, store.indices) for store in always)
+    candidates |= dict.fromkeys(filter(is_inside, (Load(store.buffer, store.indices) for store in sometimes)))
     names = {
         element: Var(element.buffer.name, element.dtype)
         for element in candidates

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fractions
 import functools
 import math
 import operator
@@ -137,7 +138,11 @@ def _ring(function: Function, left: Expr, right: Expr) -> Any:
         return Array.of_index(result)
     x, y = _held(left), _held(right)
     wrapped = function(x, y)
-    if function is operator.mul:
+    factor, other = (x, y) if isinstance(x, Const) else (y, x)
+    if function is operator.mul and isinstance(factor, Const):
+        low, high = sorted(fractions.Fraction(end, int(factor.value)) for end in INT64.limits)
+        exact = (other >= math.ceil(low)) & (other <= min(math.floor(high), INT64.limits[1]))
+    elif function is operator.mul:
         exact = _has_not_wrapped(scalar.cast(x, FLOAT64) * scalar.cast(y, FLOAT64), wrapped)
     else:
         exact = ((x ^ wrapped) & ((y if function is operator.add else ~y) ^ wrapped)) >= 0
