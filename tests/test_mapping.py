@@ -70,6 +70,8 @@ def walk(x, seed):
     np.random.seed(seed)
     for i in range(len(x)):
         x[i] += generator.normal(size=2).sum() + other.rand()
+    generator.shuffle(x[::2])
+    np.random.shuffle(x.reshape(-1, 4))
     return stats.norm.cdf(x, scale=2) + np.random.rand(len(x))
 
 

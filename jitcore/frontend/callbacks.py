@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -190,8 +191,26 @@ def _for_effect(function: Any, arguments: Sequence[Any], keywords: Mapping[str, 
 
 def _draw(method: Any, twin: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     name = f"numpy.random's {twin.__name__}"
+    if twin.__name__ == "shuffle":
+        return _shuffle(method, arguments, keywords, name)
     predict = predictions.by_probing(twin, name)
     return emit_call(method, (arguments, keywords), predict, name, pure=False, fallback=True)
+
+
+def _shuffle(method: Any, arguments: Sequence[Any], keywords: Mapping[str, Any], name: str) -> None:
+    """A callback cannot write to its arguments, so it shuffles a copy."""
+    if not arguments or not isinstance(array := arguments[0], Array) or not array.ndim:
+        raise UnsupportedError(f"{name} is only called for an array")
+
+    def shuffled(values: Sequence[Any], items: Any, *rest: Any, **named: Any) -> Any:
+        _filler(method)(values)(items := items.copy(), *rest, **named)
+        return items
+
+    slot = (Private if isinstance(method, Private) else _Slot)(
+        lambda values: functools.partial(shuffled, values)
+    )
+    like = predictions.Prediction(array.element_type, array.extents, Kind.ARRAY)
+    array.assign(emit_call(slot, (arguments, keywords), lambda *_: like, name, pure=False, fallback=True))
 
 
 class LocalGenerator:

@@ -60,7 +60,7 @@ _FALLBACKS = {
 }
 _DISTRIBUTION_METHODS = ("cdf", "isf", "logcdf", "logpdf", "logpmf", "logsf", "pdf", "pmf", "ppf", "sf")
 _TRIED_SIZES = 301, 338
-_NOT_DRAWS = ("bytes", "get_state", "set_state", "shuffle", "spawn")
+_NOT_DRAWS = ("bytes", "get_state", "set_state", "spawn")
 # These make a function write to an argument, or let the data decide a shape.
 _REFUSED_OPTIONS = ("out", "output", "overwrite", "where", "subset_by_value", "select", "full")
 
