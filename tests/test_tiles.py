@@ -241,6 +241,15 @@ def test_transposed_operands(rows, depth, columns, dtype, vector_backend):
     )
 
 
+@pytest.mark.parametrize("threads", [2, 3])
+def test_threads_share_a_long_depth(threads, quick_backend):
+    def update(c, a, b):
+        c -= np.abs(a.T @ b)
+
+    given = whole(21, 12), whole(20_011, 21, seed=1), whole(20_011, 12, seed=2)
+    check(on_threads(update, threads, quick_backend), *given, exact=True)
+
+
 def test_sizes_known_only_at_run_time():
     jitted = on_threads(lambda a, b, c: np.abs(a @ b) + a @ c.T, 2)
     for rows, depth, columns in [

@@ -24,12 +24,16 @@ from jitcore.ir.stage import Contraction, Stage, as_product, work
 from jitcore.ir.statement import Statement, all_statements
 from jitcore.schedule.cpu.narrowing import fits
 from jitcore.schedule.cpu.panels import (
+    NEAR_BYTES,
+    SET_BYTES,
+    WAYS,
     ConstantPanels,
     PackedPanels,
     Panels,
     Run,
     has_constant_panels,
     narrow_source,
+    stays_near,
 )
 from jitcore.schedule.cpu.tasks import Rows, Task
 from jitcore.schedule.cpu.tiles import (
@@ -43,16 +47,16 @@ from jitcore.target import CpuTarget
 
 # Terms summed in one go. BLAS libraries block the depth at about this, so the error is no worse than theirs.
 _RUN = 256
+# Rows of a large matrix that are read side by side, few enough for the processor to fetch ahead in each.
+_STREAMS = 8
+# The sums of such runs are added in turn, so the error grows with their number.
+_MAX_SHORT_RUNS = 512
 # Integer sums are exact, so they go on for as long as a panel fits in the cache.
 _INTEGER_RUN = 8192
 # Tiles of rows that share one packing when there are several runs, which bounds the block of sums.
 _TILES_PER_CHUNK = 128
 # Rows that it takes to make up for packing the right operand once more.
 _ROWS_PER_PACKING = 128
-# An operand of up to this size stays in the first-level cache however its rows are spaced.
-NEAR_BYTES = 28 << 10
-# Of that cache: how far apart the lines of one set are, and how many a set holds.
-_SET_BYTES, _WAYS = 4096, 8
 # Independent sums that it takes to hide the latency of a multiply-add.
 _IN_FLIGHT = 8
 # A multiply-add in a register tile costs a fraction of an operation that streams through memory.
@@ -79,16 +83,14 @@ def tiled_work(statement: Statement, target: CpuTarget, known: frozenset[Var] | 
     """Like `work`, with a discount for the products that are tiled."""
     amount = work(statement, known)
     if as_tiled(statement, target):
-        return index.plain(amount // (_DISCOUNT * _LONE_PRODUCT))
-    if not holds_tiles(statement, target):
-        return amount
-    # Whoever cut the work into shares has weighed that already.
-    shares = (
-        index.minimum(statement.points, target.threads)
-        if isinstance(statement, Stage) and statement.coarse
-        else 0
-    )
-    return index.plain(index.maximum(amount // _DISCOUNT, shares * target.task_work))
+        # Each result is stored, which is most of the work when the sums are short.
+        assert isinstance(statement, Stage)
+        return index.plain(
+            amount // (_DISCOUNT * _LONE_PRODUCT) + 2 * work(replace(statement, body=()), known)
+        )
+    # Whoever cut a stage into coarse shares has weighed what they are worth.
+    is_shared = isinstance(statement, Stage) and statement.coarse
+    return index.plain(amount // _DISCOUNT) if holds_tiles(statement, target) and not is_shared else amount
 
 
 def holds_tiles(statement: Statement, target: CpuTarget) -> bool:
@@ -119,11 +121,18 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
         return tile_window(product, target, pieces, label)
     product = _best_way_round(_without_division(product), target)
     shape, rows = _choose_tiles(product, target)
-    batch, run = (*product.batch, *product.columns[:-1]), _first_run(product, shape)
+    batch, run = (*product.batch, *product.columns[:-1]), _first_run(product, shape, _RUN)
+    is_in_place = not has_constant_panels(product) and _reads_in_place(product, shape, run)
+    if is_in_place and not stays_near(product.right, run):
+        depth = index.typical(size_of(product.depth))
+        run = _first_run(product, shape, min(max(_STREAMS, depth // _MAX_SHORT_RUNS), _RUN))
     pieces = -(-pieces // max(index.typical(size_of(batch)), 1))
     count, sharers = index.typical(size_of(product.rows)), min(pieces, target.threads)
     panels = index.ceil_divide(product.columns[-1].extent, shape.width)
-    panel_bytes = max(index.typical(run.lines), 1) * shape.width * product.total.dtype.size
+    # A block holds its panels, or else the sums of the few rows that read the operand in place.
+    panel_bytes = (
+        max(index.typical(run.lines), 2 * count * is_in_place, 1) * shape.width * product.total.dtype.size
+    )
     per_block = max(target.cache_bytes // 2 // panel_bytes, 1)
     per_chunk = None if run.count == 1 else _TILES_PER_CHUNK
     if splits_by_rows(product, sharers):
@@ -139,7 +148,7 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
         axes = blocks.axis, chunks.axis
     if has_constant_panels(product):
         right: Panels = ConstantPanels(product, shape, blocks.first, is_streamed=count <= 2)
-    elif _reads_in_place(product, shape):
+    elif is_in_place:
         right = Panels(product, shape, blocks.first)
     else:
         right = PackedPanels(product, shape, blocks.first, blocks.longest * run.lines)
@@ -147,13 +156,13 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
     return Stage((*batch, *axes), (*chunks.start, *blocks.start, *body), label=label)
 
 
-def _first_run(product: Contraction, shape: TileShape) -> Run:
+def _first_run(product: Contraction, shape: TileShape, terms: int) -> Run:
     depth, cut = product.depth, 0
-    if shape.group > 1 or index.interval(size_of(depth))[1] <= 3 * _RUN // 2:
+    if shape.group > 1 or index.interval(size_of(depth))[1] <= 3 * terms // 2:
         return Run(depth, cut, depth[0].extent, shape.group)
-    while index.typical(size_of(depth[cut + 1 :])) > 2 * _RUN and index.proves(depth[cut].extent > 0):
+    while index.typical(size_of(depth[cut + 1 :])) > 2 * terms and index.proves(depth[cut].extent > 0):
         cut += 1
-    length, extent = max(_RUN // max(index.typical(size_of(depth[cut + 1 :])), 1), 1), depth[cut].extent
+    length, extent = max(terms // max(index.typical(size_of(depth[cut + 1 :])), 1), 1), depth[cut].extent
     if isinstance(extent, int):
         length = -(-extent // max(round(extent / length), 1))
     return Run(depth, cut, length, shape.group)
@@ -200,15 +209,14 @@ def _cut(extent: Index, wanted: int, longest: int | None, multiple: int) -> Cut:
     )
 
 
-def _reads_in_place(product: Contraction, shape: TileShape) -> bool:
+def _reads_in_place(product: Contraction, shape: TileShape, run: Run) -> bool:
     column = product.columns[-1]
     if shape.group > 1 or not isinstance(product.right, Load) or not steps_by_one(product.right, column.var):
         return False
     if any(index.linear_in(product.right.indices[0], axis.var) is None for axis in product.depth):
         return False
-    size = index.typical(size_of([column, *product.depth])) * product.total.dtype.size
     tiles = index.typical(size_of(product.rows)) / shape.height
-    return tiles <= 2 or (size <= NEAR_BYTES and tiles <= 16 and column.extent % shape.lanes == 0)
+    return tiles <= 3 or (tiles <= 16 and column.extent % shape.lanes == 0 and stays_near(product.right, run))
 
 
 def _terms_per_product(product: Contraction, target: CpuTarget) -> int:
@@ -226,7 +234,7 @@ def _rows_collide(product: Contraction) -> bool:
     """Whether neighbouring rows of the left operand fall in one set of the first-level cache."""
     for load in loads_in([product.left]) if product.rows else ():
         slope = index.linear_in(load.indices[0], product.rows[-1].var)
-        if slope and slope[0] != 0 and slope[0] * load.dtype.size % _SET_BYTES == 0:
+        if slope and slope[0] != 0 and slope[0] * load.dtype.size % SET_BYTES == 0:
             return True
     return False
 
@@ -241,13 +249,15 @@ def _choose_tiles(product: Contraction, target: CpuTarget) -> tuple[TileShape, R
     lanes = min(native, max(1 << (columns - 1).bit_length(), 2 * group))
     needed, depth = -(-columns // lanes), max(index.typical(size_of(product.depth)) / group, 1)
     in_flight = _IN_FLIGHT if product.total.dtype.is_float else 1
+    # Panels that do not fit in the first-level cache come at under half the speed.
+    fetch = 2.5 if min(depth, _RUN) * columns * product.total.dtype.size > NEAR_BYTES else 1
 
     def cycles(height: int, vectors: int) -> float:
         # A step is bound by its arithmetic, its loads or its latency. Each also has its share of overhead.
-        step = max(height * vectors, height + vectors, in_flight) + 0.2 * (height + vectors) + 0.3
+        step = max(height * vectors, height + vectors * fetch, in_flight) + 0.2 * (height + vectors) + 0.3
         return (depth * step + 2 * height * vectors + 2 * height + 10) if vectors else 0
 
-    tallest = 12 if needed == 1 and not _rows_collide(product) else _WAYS
+    tallest = 12 if needed == 1 and not _rows_collide(product) else WAYS
     options = []
     for split in {0, max(len(rows) - 1, 0)}:
         count = max(index.typical(size_of(rows[split:])), 1)

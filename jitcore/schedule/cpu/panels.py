@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, dense_strides
 from jitcore.ir.dtypes import INT8, INT16, INT32
-from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply
+from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply, loads_in
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Contraction
 from jitcore.ir.statement import Allocate, Assign, Block, Store, nest, repeat, when
@@ -23,6 +24,10 @@ from jitcore.schedule.vectorize import first_lanes
 
 # The most registers that are transposed at once.
 _MAX_SQUARE = 8
+# Of a first-level cache: the size of a line, how far apart the lines of a set are, and how many it holds.
+LINE_BYTES, SET_BYTES, WAYS = 64, 4096, 8
+# A matrix of up to this size is about as quick to read where it is as from a panel.
+NEAR_BYTES = 48 << 10
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,20 @@ class Run:
         positions |= {axis.var: item for axis, item in zip(self.depth[self.cut :], at, strict=True)}
         line = index.dot([*at[:-1], number], dense_strides(self._extents))
         return Step(positions | {self.depth[self.cut].var: start + at[0]}, line)
+
+
+def stays_near(operand: Expr, run: Run) -> bool:
+    """Whether a strip of the operand along one run is quick to read again and again where it is. Either the
+    whole matrix is small, or the strip is short and its lines do not crowd into a few sets of the cache."""
+    terms = index.typical(run.lines)
+    for load in loads_in([operand]):
+        if (slope := index.linear_in(load.indices[0], run.depth[-1].var)) is None:
+            return False
+        step = abs(index.typical(slope[0])) * load.dtype.size
+        sets = SET_BYTES // max(math.gcd(step, SET_BYTES), LINE_BYTES)
+        if terms * step > NEAR_BYTES and terms > min(sets * WAYS // 2, 128):
+            return False
+    return True
 
 
 def narrow_source(operand: Expr) -> Load | None:

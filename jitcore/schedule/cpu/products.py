@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jitcore.ir.statement import Block, map_statements
 from jitcore.schedule.cpu.chains import fuse_chains
+from jitcore.schedule.cpu.deep import split_deep_products
 from jitcore.schedule.cpu.groups import without_groups
 from jitcore.schedule.cpu.narrowing import narrow_operands
 from jitcore.schedule.cpu.summed_loops import join_summed_loops
@@ -16,4 +17,5 @@ def prepare_products(body: Block, target: CpuTarget) -> Block:
     """Needs flat memory."""
     body = map_statements(join_summed_loops(body), without_groups)
     body = map_statements(narrow_operands(body), halve_symmetric)
-    return transform_convolutions(fuse_chains(body, target), target)
+    body = fuse_chains(split_deep_products(body, target), target)
+    return transform_convolutions(body, target)

@@ -19,7 +19,6 @@ from jitcore.ir.expr import (
     Shuffle,
     Var,
     as_expr,
-    loads_in,
 )
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Contraction
@@ -28,6 +27,7 @@ from jitcore.schedule.cpu.panels import (
     Panels,
     Run,
     Step,
+    stays_near,
 )
 from jitcore.schedule.cpu.tiles import (
     Cut,
@@ -72,7 +72,7 @@ class Task:
     def body(self, run: Run) -> Block:
         left, gathered = self.product.left, None
         # Rows whose elements lie far apart would touch a cache line for each, again for every panel.
-        if self.per_block != 1 and not _is_near(left, self.product.depth):
+        if self.per_block != 1 and not stays_near(left, run):
             gathered = Buffer.dense("gathered", left.dtype, [run.lines * self.shape.height])
 
         def one_run(number: Index) -> Block:
@@ -167,13 +167,6 @@ class Task:
 
         gathering = run.each(gather) if gathered else ()
         return (*hoisted.assignments, *gathering, *repeat(self.panels, one_panel, "panel"))
-
-
-def _is_near(operand: Expr, depth: Sequence[Axis]) -> bool:
-    """Whether the terms of a row are cheap to read again: nearly adjacent, or few."""
-    slopes = [index.linear_in(load.indices[0], depth[-1].var) for load in loads_in([operand])]
-    is_short = index.typical(size_of(depth)) <= 128
-    return all(slope and (is_short or abs(index.typical(slope[0])) <= 2) for slope in slopes)
 
 
 def _accumulated(left: Expr, right: Expr, total: Expr) -> Expr:

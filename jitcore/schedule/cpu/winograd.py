@@ -36,8 +36,7 @@ from jitcore.ir.statement import (
     substitute,
     when,
 )
-from jitcore.schedule.cpu.contraction import NEAR_BYTES, tiled_work
-from jitcore.schedule.cpu.panels import constant_values, has_constant_panels
+from jitcore.schedule.cpu.panels import NEAR_BYTES, constant_values, has_constant_panels
 from jitcore.schedule.cpu.tiles import Cut, lane_sums, multiply_add, size_of
 from jitcore.target import CpuTarget
 
@@ -104,8 +103,6 @@ def _in_bands(found: _Convolution, target: CpuTarget) -> Block:
     dtype, rows = found.tap.dtype, index.ceil_divide(found.height, 2)
     least, down = _fewest_rows_of_squares(found, target), index.typical(rows)
     images = index.typical(size_of(found.product.rows[:-2]))
-    if index.typical(tiled_work(found.stage, target)) < target.threads * target.task_work:
-        target = replace(target, threads=1)
     if down < least:
         return (found.stage,)
     fitting = target.cache_bytes // (32 * found.width * (found.inputs + found.outputs) * dtype.size)
