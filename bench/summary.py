@@ -49,7 +49,8 @@ def score(row, ours, rates):
 
 
 def group_of(row):
-    return f"arrays, {row['size']}" if row["class"] in ARRAY_CLASSES else row["class"]
+    kind = "arrays" if row["class"] in ARRAY_CLASSES else row["class"]
+    return f"{kind}, {row['size']}" if kind in ("arrays", "unseen") else kind
 
 
 def _mean(values):

@@ -6,10 +6,10 @@ import types
 
 import numba
 
-from ..ports import numba_arrays, numba_loops
+from ..ports import numba_arrays, numba_loops, numba_unseen
 from .base import Contender, Form
 
-PORTS = vars(numba_arrays) | vars(numba_loops)
+PORTS = vars(numba_arrays) | vars(numba_loops) | vars(numba_unseen)
 MODES = {"tiny": ("serial",), "cache": ("serial", "parallel"), "large": ("parallel",)}
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..contenders.base import with_namespace
-from ..workloads import gradients
+from ..workloads import gradients, unseen
 from . import interiors
 
 UNSUITED = {}
@@ -41,6 +41,22 @@ def fdtd_2d(ex, ey, hz, steps):
         return ex, ey, hz - jnp.pad(0.7 * (ex[:-1, 1:] - ex[:-1, :-1] + ey[1:, :-1] - ey[:-1, :-1]), (0, 1))
 
     return repeat(steps, step, (ex, ey, hz))
+
+
+def acoustic_wave(now, before, speed, steps):
+    step = with_namespace(unseen.acoustic_wave, jnp)
+    return repeat(steps, lambda fields: (step(*fields, speed, 1), fields[0]), (now, before), unroll=2)[0]
+
+
+def epidemics(contact, recovery, steps):
+    def step(state):
+        healthy, sick, peak = state
+        caught = contact * healthy * sick
+        sick += 0.5 * (caught - recovery * sick)
+        return healthy - 0.5 * caught, sick, jnp.maximum(peak, sick)
+
+    sick = jnp.full_like(contact, 0.01)
+    return repeat(steps, step, (1 - sick, sick, sick), unroll=4)[::2]
 
 
 def convolution(images, weights):

@@ -49,6 +49,40 @@ heat_1d, jacobi_2d, heat_3d, fdtd_2d = _TIME_LOOPS = [
 ]
 
 
+@torch.compile(dynamic=False)
+def _wave_step(now, before, speed):
+    around = now.roll(1, 0) + now.roll(-1, 0) + now.roll(1, 1) + now.roll(-1, 1)
+    return 1.99 * now - 0.99 * before + speed * (around - 4 * now)
+
+
+def acoustic_wave(now, before, speed, steps):
+    for _ in range(steps):
+        now, before = _wave_step(now, before, speed), now
+    return now
+
+
+@torch.compile(dynamic=False)
+def _four_days(healthy, sick, peak, contact, recovery):
+    for _ in range(4):
+        caught = contact * healthy * sick
+        healthy, sick = healthy - 0.5 * caught, sick + 0.5 * (caught - recovery * sick)
+        peak = torch.maximum(peak, sick)
+    return healthy, sick, peak
+
+
+def epidemics(contact, recovery, steps):
+    state = [torch.full_like(contact, value) for value in (0.99, 0.01, 0.01)]
+    for _ in range(steps // 4):
+        state = _four_days(*state, contact, recovery)
+    return state[0], state[2]
+
+
+def push_particles(position, velocity, field):
+    cell, share = position.int(), position - position.floor()
+    faster = velocity + 0.1 * ((1 - share) * field[cell] + share * field[cell + 1])
+    return position + 0.1 * faster, faster
+
+
 def mlp(x, w1, b1, w2, b2, w3, b3):
     return torch.relu(torch.relu(x @ w1 + b1) @ w2 + b2) @ w3 + b3
 
@@ -140,6 +174,8 @@ def sort(x):
 # These are one call of a library, have a shape that depends on the data, or compile the step of their loop.
 CALLED_DIRECTLY = {
     *_TIME_LOOPS,
+    acoustic_wave,
+    epidemics,
     tridiagonal,
     edit_distance,
     mandelbrot,
