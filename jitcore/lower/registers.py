@@ -1,4 +1,4 @@
-"""Keeps an element in a variable for the length of a loop that goes back to it again and again."""
+"""Keeps in variables what a loop would otherwise fetch from memory again and again."""
 
 from __future__ import annotations
 

@@ -35,6 +35,8 @@ from jitcore.target import CpuTarget
 
 # With fewer rows in a block, its partial results are a pass over memory of their own.
 _FEWEST_ROWS = 16
+# Blocks grow once a row of partial results for each would take more than this.
+_PARTIAL_BYTES = 16 << 20
 
 
 def share_passes(program: StageProgram, target: CpuTarget) -> StageProgram:
@@ -80,7 +82,10 @@ class _Group:
         self.dimension = row_dimension(self.array, 0)
         self.rows = self.array.shape[self.dimension]
         row_bytes = index.typical(self.array.size) * self.array.dtype.size // index.typical(self.rows)
-        self.height = max(self.target.cache_bytes // 4 // row_bytes, _FEWEST_ROWS)
+        most_blocks = max(_PARTIAL_BYTES // row_bytes, 4 * self.target.threads)
+        self.height = max(
+            self.target.cache_bytes // 4 // row_bytes, _FEWEST_ROWS, index.typical(self.rows) // most_blocks
+        )
         self.block = Axis.over(index.ceil_divide(self.rows, self.height), "block")
 
     def take(self, block: Block, start: int) -> tuple[Block, int] | None:
