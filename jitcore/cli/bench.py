@@ -27,7 +27,7 @@ Maker = Callable[[str | None], functools.partial[Any]]
 
 
 def is_function(target: str) -> bool:
-    if target.endswith(".py"):
+    if target.lower().endswith(".py"):
         raise click.UsageError(f"name the function to time, as in {target}:main")
     return ":" in target and not Path(target).exists()
 

@@ -34,7 +34,7 @@ def custom_operators(sources: Sequence[str]) -> dict[str, Operator]:
 
 
 def _imported(source: str) -> Any:
-    is_file = source.endswith(".py")
+    is_file = source.lower().endswith(".py")
     sys.path.insert(0, str(Path(source).parent.absolute() if is_file else Path.cwd()))  # as Python would
     try:
         return types.SimpleNamespace(**runpy.run_path(source)) if is_file else importlib.import_module(source)

@@ -263,6 +263,11 @@ def test_the_transpose_of_a_contraction_is_one(function, shapes, count):
     assert not any(isinstance(node, graph.Scatter) for node in whole.nodes)
 
 
+def test_kernels_are_named_after_the_differentiated_lines():
+    kernels = grad(dense, (0, 1)).explain(noise(80, 60), noise(70, 60)).kernels
+    assert {name.rpartition(":")[2] for name in kernels} == {str(dense.__code__.co_firstlineno + 1)}
+
+
 def test_the_transposes_of_views_are_reads():
     def views(x):
         return (x[1:, ::-2] * x[:1, 1::2]).sum() + (np.repeat(x.T.reshape(3, 8), 2, 1) ** 2).sum()

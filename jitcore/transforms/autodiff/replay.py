@@ -155,8 +155,9 @@ class _Tapes:
             # Each value is recorded at once, before a write can consume it.
             for inner in [None, *body.nodes]:
                 emission.keep(*([] if inner is None else [inner]))
-                for value in [*(body.parameters if inner is None else inner.outputs)]:
-                    openings += self._record(value) if value in values else []
+                with emission.attributed_to((inner or node).position):
+                    for value in [*(body.parameters if inner is None else inner.outputs)]:
+                        openings += self._record(value) if value in values else []
             self._numbers = {var: _number(var) for var in [*symbols, *self._starts.values()]}
             for number in self._numbers.values():
                 openings += self._record(number)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from collections.abc import Sequence
 
@@ -24,7 +25,7 @@ from jitcore.transforms.autodiff.markers import cotangents_by_rule, marker_of, o
 from jitcore.transforms.autodiff.replay import Step, reverse_branch, reverse_loop
 from jitcore.transforms.autodiff.transposition import Piece
 from jitcore.transforms.emission import mapped
-from jitcore.transforms.fragments import Cloner, free_values, tidied
+from jitcore.transforms.fragments import Cloner, free_values, tidied, uses
 
 # More small views than this are added into zeros, rather than each tested for at every element.
 _FEW_PIECES = 4
@@ -39,7 +40,7 @@ def pull_back(region: Region, sources: Sequence[Value], seeds: Sequence[tuple[Va
     for result, cotangent in seeds:
         sweep.add(result, cotangent)
     sweep.run(region)
-    return [*map(sweep.total, sources)]
+    return [*map(sweep.final, sources)]
 
 
 class _Sweep:
@@ -50,6 +51,7 @@ class _Sweep:
         # Terms wait until they are all known, since the cheapest way to add one depends on the others.
         self.terms: dict[Value, list[Value | Piece | graph.Gather]] = collections.defaultdict(list)
         self._gathered: dict[graph.Gather, Value] = {}
+        self._first_readers: dict[Value, Node] = {}
 
     def add(self, value: Value, term: Value | Piece | graph.Gather | None) -> None:
         if value in self.activity and term is not None:
@@ -77,11 +79,18 @@ class _Sweep:
             total = emission.scattered(total, cotangent, mask, node.inputs[1:], adds=True)
         return total
 
+    def final(self, value: Value) -> Value:
+        """`total` for a value that no node of the region makes. Its work counts for the reader's line."""
+        reader = self._first_readers.get(value)
+        with emission.attributed_to(reader.position) if reader else contextlib.nullcontext():
+            return self.total(value)
+
     def run(self, region: Region) -> None:
         nodes: list[Node] = []
         for node in reversed(region.nodes):
             replacement = [node]
             if any(value in self.terms for value in node.outputs):
+                self._first_readers |= dict.fromkeys(uses(node), node)
                 with emission.attributed_to(node.position):
                     if isinstance(node, graph.Control):
                         replacement = self._control(node)
@@ -192,7 +201,7 @@ class _Sweep:
         with emission.recording() as nodes:
             sweep.run(region)
             starts = outer + [region.parameters[slot] for slot in slots if slot < len(node.carried)]
-            results = [*map(sweep.total, starts)]
+            results = [*map(sweep.final, starts)]
         return Step(region, tidied(Region(seeds, nodes, results)))
 
 
