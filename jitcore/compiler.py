@@ -18,7 +18,7 @@ from jitcore.cache.key import graph_key
 from jitcore.environment import Accelerator, Environment, EnvironmentOptions, Tag
 from jitcore.environment.options import layers_for, merged
 from jitcore.errors import BackendError, ForkedError
-from jitcore.ir.expr import Expr
+from jitcore.ir.expr import Expr, forget
 from jitcore.ir.graph import Graph
 from jitcore.ir.loop import LoopProgram, Resources
 from jitcore.ir.verify import verify_graph
@@ -44,6 +44,7 @@ def compiling() -> Iterator[None]:
         try:
             yield
         finally:
+            forget()
             if was_collecting:
                 gc.enable()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,32 +23,32 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @functools.cached_property
     def bits(self) -> int:
         return 8 * self.size
 
-    @property
+    @functools.cached_property
     def is_float(self) -> bool:
         return self.kind == "f"
 
-    @property
+    @functools.cached_property
     def is_integer(self) -> bool:
         return self.kind in "iu"
 
-    @property
+    @functools.cached_property
     def is_complex(self) -> bool:
         return self.kind == "c"
 
-    @property
+    @functools.cached_property
     def parts(self) -> tuple[DType, ...]:
         """The machine types that hold one element. Backends see nothing else."""
         return _COMPOUND.get(self, (self,))
 
-    @property
+    @functools.cached_property
     def is_compound(self) -> bool:
         return self in _COMPOUND
 
-    @property
+    @functools.cached_property
     def limits(self) -> tuple[int, int]:
         """The smallest and largest value of an integer or boolean type."""
         if self.kind == "i":

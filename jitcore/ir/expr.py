@@ -12,7 +12,7 @@ import importlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from jitcore.errors import InternalError
 from jitcore.ir.dtypes import BOOL, INDEX, DType
@@ -23,6 +23,21 @@ if TYPE_CHECKING:
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
 _NOTHING: frozenset[Any] = frozenset()
+_memories: list[Any] = []
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def remembered(function: Function) -> Function:
+    """For a pure function of indices, since passes ask the same questions again and again."""
+    _memories.append(cached := functools.lru_cache(1 << 12)(function))
+    return cast(Function, cached)
+
+
+def forget() -> None:
+    """Lets go of what was `remembered`, whose loads keep their buffers alive."""
+    for memory in _memories:
+        memory.cache_clear()
 
 
 def _union(sets: Iterable[frozenset[Any]]) -> frozenset[Any]:

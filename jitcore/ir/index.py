@@ -12,7 +12,20 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jitcore.ir.dtypes import BOOL, INDEX
-from jitcore.ir.expr import FALSE, TRUE, Affine, Apply, Const, Expr, Index, Lane, Var, as_expr, is_apply
+from jitcore.ir.expr import (
+    FALSE,
+    TRUE,
+    Affine,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Lane,
+    Var,
+    as_expr,
+    is_apply,
+    remembered,
+)
 
 Terms = dict[Expr, int]
 
@@ -146,6 +159,7 @@ def _monomial(parts: Iterable[Expr]) -> Expr:
     return result
 
 
+@remembered
 def multiply(left: Index, right: Index) -> Expr:
     if isinstance(right, int):
         return combine([(left, right)])
@@ -158,6 +172,7 @@ def multiply(left: Index, right: Index) -> Expr:
     return combine(scaled)
 
 
+@remembered
 def linear_in(value: Index, position: Expr) -> tuple[Index, Index] | None:
     """`(slope, rest)` with `value == slope * position + rest`; None if `position` occurs any other way."""
 
@@ -230,6 +245,7 @@ def _within(value: Index, extent: Index) -> bool:
     return nonnegative(value) and nonnegative(extent - 1 - value)
 
 
+@remembered
 def floordiv(value: Index, divisor: Index) -> Expr:
     divisor = plain(divisor)
     quotient, rest = _divide_terms(value, divisor)
@@ -243,6 +259,7 @@ def floordiv(value: Index, divisor: Index) -> Expr:
     return quotient + Apply("floordiv", INDEX, (rest, as_expr(divisor)))
 
 
+@remembered
 def mod(value: Index, divisor: Index) -> Expr:
     divisor = plain(divisor)
     _, rest = _divide_terms(value, divisor)
@@ -271,6 +288,7 @@ def clamp(value: Index, lowest: Index, highest: Index) -> Index:
     return plain(minimum(maximum(value, lowest), highest))
 
 
+@remembered
 def _extreme(operation: str, sign: int, left: Index, right: Index) -> Expr:
     pair = as_expr(left), as_expr(right)
     for first, second in (pair, pair[::-1]):
@@ -286,6 +304,7 @@ def _extreme(operation: str, sign: int, left: Index, right: Index) -> Expr:
     return Apply(operation, INDEX, tuple(sorted(pair, key=lambda e: (isinstance(e, Const), e.serial))))
 
 
+@remembered
 def less_equal(left: Index, right: Index) -> Expr:
     if interval(left)[1] <= interval(right)[0]:
         return TRUE
@@ -299,6 +318,7 @@ def less_equal(left: Index, right: Index) -> Expr:
     return Apply("less_equal", BOOL, (as_expr(left), as_expr(right)))
 
 
+@remembered
 def less(left: Index, right: Index) -> Expr:
     if interval(left)[1] < interval(right)[0]:
         return TRUE
@@ -468,8 +488,11 @@ def _is_guessed(var: Var) -> bool:
 
 def typical(value: Index) -> int:
     """A plausible run-time value, for cost estimates only."""
-    if not isinstance(value, Expr):
-        return value
+    return _typical(value) if isinstance(value, Expr) else value
+
+
+@remembered
+def _typical(value: Expr) -> int:
     if "typical" in value.facts:
         return int(value.facts["typical"])
     if isinstance(value, Var):

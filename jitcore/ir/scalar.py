@@ -35,6 +35,7 @@ from jitcore.ir.expr import (
     as_expr,
     is_apply,
     is_deep,
+    remembered,
     walk,
 )
 
@@ -131,7 +132,7 @@ def apply(operation: str, *arguments: Operand) -> Expr:
     if (type(first) is int or getattr(first, "dtype", None) is INDEX) and (
         type(last) is int or getattr(last, "dtype", None) is INDEX
     ):
-        return _INDEX_OPERATIONS[operation](*arguments)
+        return _apply_to_indices(operation, *arguments)
     operands = _unify(arguments)
     dtype = operands[0].dtype
     if dtype is INDEX:
@@ -145,6 +146,11 @@ def apply(operation: str, *arguments: Operand) -> Expr:
         with np.errstate(all="ignore"):
             return Const(result, fold(*map(_as_numpy, operands)).item())
     return Apply(operation, result, operands) if simpler is None else simpler
+
+
+@remembered
+def _apply_to_indices(operation: str, *operands: Operand) -> Expr:
+    return _INDEX_OPERATIONS[operation](*operands)
 
 
 def _as_numpy(expr: Expr) -> Any:
