@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -78,7 +80,14 @@ class _Transformed:
 
     def __init__(self, transform: Function, function: Function, options: tuple[Any, ...]) -> None:
         self.transform, self.function, self.options = transform, function, options
-        self.__name__ = f"{transform.__name__}_{getattr(function, '__name__', 'function')}"
+        name = getattr(function, "__name__", "function")
+        self.__name__, self.__doc__ = (
+            f"{transform.__name__}_{name}",
+            f"`jitcore.{transform.__name__}` of `{name}`.",
+        )
+        if transform in (calls.grad, calls.value_and_grad, calls.vmap):
+            with contextlib.suppress(ValueError):  # some builtins have none
+                self.__signature__ = inspect.Signature([*inspect.signature(function).parameters.values()])
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if not is_tracing():

@@ -131,7 +131,7 @@ class Differentiated(Body):
 def _differentiable(item: Any, number: int) -> Array:
     if not is_data(item):
         message = (
-            f"argument {number} must hold arrays and numbers, in tuples, lists or dicts, to be differentiated"
+            f"a derivative needs argument {number} to be floats, bare or in plain tuples, lists or dicts"
         )
         raise error_like(TypeError, message)
     array = primitives.as_array(item)

@@ -1,5 +1,7 @@
 """Kinks, errors, containers, rules of one's own, and the form that derivatives take."""
 
+import inspect
+
 import numpy as np
 import pytest
 import scipy.special
@@ -67,6 +69,11 @@ def test_containers_argnums_and_aux():
     assert aux == {"n": 2} and parameters["b"] == 3 and parameters["w"][1] is None
     assert_same(parameters["w"][0], 4 * w, False)
     assert_close([value, scale], [2 * (w * w).sum() + 3, (w * w).sum()])
+
+
+def test_a_transformed_function_keeps_its_parameters():
+    assert str(inspect.signature(vmap(grad(dense)))) == "(x, w)"
+    assert grad(dense).__doc__ == "`jitcore.grad` of `dense`."
 
 
 def test_vmap_axes():
