@@ -108,6 +108,14 @@ def sparse():
     return sparse_sketch(SPARSE, (1, 3), (0, 1))
 
 
+def sparse_with_rows(count):
+    """It claims that many rows, and has the segments of four."""
+    sketch = sparse()
+    weights = sketch.model.subgraphs[0].tensors[0]
+    weights.shape, weights.sparsity.dimMetadata[0].denseSize = [count, 6], count
+    return bytes(sketch)
+
+
 def one(builtin, inputs, shape=(), dtype="f4", **fields):
     """An operator whose inputs are shapes and types, or else constants."""
     sketch = Sketch()
@@ -191,6 +199,7 @@ ON_LOADING = {
     "bytes in all its tensors": lambda: with_tensors(65, shape=(2**17, 2**17)),
     "bytes in sparse and variable tensors": lambda: with_tensors(3, shape=(2**28,), isVariable=True),
     "has 4,294,967,296 bytes in sparse": lambda: changed(sparse, f"{MAIN}.tensors.0.shape", [4, 2**28]),
+    "its segments do not match its indices": lambda: sparse_with_rows(2**26),
     r"operator 0 \(MUL\) has 4,097 inputs": lambda: changed(scaled, f"{MAIN}.operators.0.inputs", [0] * 4097),
     "the model has 250,001 operators": lambda: repeating(limits.OPERATORS + 1),
     "repeats shared parts": lambda: repeating(1000, operands=4000),

@@ -20,20 +20,28 @@ def densified(values: NDArray[Any], shape: tuple[int, ...], sparsity: Any) -> ND
     order, blocked, levels = vector(sparsity.traversalOrder), vector(sparsity.blockMap), sparsity.dimMetadata
     if sorted(order) != [*range(len(shape) + len(blocked))] or len(levels or ()) != len(order):
         raise ValueError("its levels do not match its axes")
-    count, coordinates = 1, dict[int, NDArray[Any]]()
-    for axis, level in zip(order, levels, strict=True):
-        if level.format == schema.numbers("DimensionType")["DENSE"]:
-            if count * level.denseSize > math.prod(shape):
+    # The levels are only counted on the way down, so that memory goes with the values, not with their claims.
+    count, dense_format = 1, schema.numbers("DimensionType")["DENSE"]
+    for level in levels:
+        if level.format == dense_format:
+            count *= level.denseSize
+            if not 0 <= count <= math.prod(shape):
                 raise ValueError("a level is larger than the whole")
-            children, own = np.full(count, level.denseSize), np.tile(np.arange(level.denseSize), count)
-        else:
-            children, own = np.diff(_indices(level.arraySegments)), _indices(level.arrayIndices)
+            continue
+        children, own = np.diff(_indices(level.arraySegments)), _indices(level.arrayIndices)
         if len(children) != count or children.sum() != len(own):
             raise ValueError("its segments do not match its indices")
-        coordinates = {outer: np.repeat(at, children) for outer, at in coordinates.items()} | {axis: own}
         count = len(own)
     if count != len(values):
         raise ValueError(f"it lists {count} elements, but holds {len(values)}")
+    nodes, coordinates = np.arange(count), dict[int, NDArray[Any]]()
+    for axis, level in zip(order[::-1], levels[::-1], strict=True):
+        if level.format == dense_format:
+            nodes, coordinates[axis] = np.divmod(nodes, level.denseSize)
+        else:
+            children = np.diff(_indices(level.arraySegments))
+            parents = np.repeat(np.arange(len(children)), children)
+            nodes, coordinates[axis] = parents[nodes], _indices(level.arrayIndices)[nodes]
     positions = [coordinates[axis] for axis in range(len(shape))]
     for inner, axis in enumerate(blocked, len(shape)):
         positions[axis] = positions[axis] * levels[order.index(inner)].denseSize + coordinates[inner]
