@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from jitcore import ops
 from jitcore.ir.statement import all_statements
 from tests.support import assert_same
 from tests.test_tiles import as_model, by_slices, dense, on_threads
@@ -56,6 +57,32 @@ def test_an_update_in_place_happens_once():
     update(expected, images, weights)
     on_threads(update, 2)(result, images, weights)
     assert_same(result, expected, exact=True)
+
+
+def test_convolutions_inside_loops():
+    # Made inside the function, the filters are constants.
+    stack = without_zeros(3 * 16 * 9 * 16, seed=1).tobytes()
+
+    def loops(convolve, images, count):
+        filters, total, each = (
+            np.frombuffer(stack, "f4").reshape(3, 16, 3, 3, 16),
+            np.float32(0),
+            np.zeros_like(images),
+        )
+        added = np.zeros_like(images[0])
+        for i in range(count):
+            each[i] = convolve(images[i], filters[i])
+        for i in range(count):
+            total += convolve(images[i], filters[i]).max()
+        for i in range(count):
+            added += convolve(images[i], filters[i])
+        return each, total, added
+
+    images = without_zeros(3, 1, 12, 14, 16)
+    for count in (lambda n: 3, lambda n: n):
+        jitted = on_threads(lambda x, n, count=count: loops(ops.conv_2d, x, count(n)), 2)
+        assert_same(jitted(images, 3), loops(dense, images, 3), exact=True)
+        assert is_transformed(jitted, images, 3)
 
 
 def spoilt(kind):

@@ -64,6 +64,8 @@ _DISCOUNT = 8
 # Operands and results of a product that is in no chain move between cores, at a few bytes per nanosecond.
 _LONE_PRODUCT = 4
 _SMALL_WORK = 8192
+# Larger float weights meet a vector where they lie in their file, since memory sets the pace anyway.
+_MAPPED_BYTES = 16 << 20
 # The most rows of an operand that counts as thin.
 _THIN = 32
 
@@ -76,7 +78,10 @@ def as_tiled(stage: Statement, target: CpuTarget) -> Contraction | None:
     if product.rows or is_window(product, target):
         return product
     is_wide = target.vector_bytes and index.typical(product.columns[-1].extent) > 1
-    return product if is_wide and not product.batch and has_constant_panels(product) else None
+    size = index.typical(size_of([*product.columns, *product.depth])) * product.total.dtype.size
+    if not is_wide or product.batch or (product.total.dtype.is_float and size > _MAPPED_BYTES):
+        return None
+    return product if has_constant_panels(product) else None
 
 
 def tiled_work(statement: Statement, target: CpuTarget, known: frozenset[Var] | None = None) -> Index:

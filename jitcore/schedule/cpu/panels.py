@@ -286,17 +286,19 @@ class ConstantPanels(Panels):
         is_narrow = right.dtype is INT32 and narrow_source(product.left) is not None
         narrower = [INT8] * is_streamed + [INT16] if is_narrow else []
         dtype = next((item for item in narrower if fits(right, item)), right.dtype)
-        data = constant_values(right, (*outer, self.column, *depth)).astype(dtype.numpy)
+        data = constant_values(right, (*outer, self.column, *depth))
         if rest := data.shape[-1] % group:
             data = np.insert(data, [data.shape[-1] - rest] * (group - rest), 0, axis=-1)
-        columns = index.typical(self.column.extent)
-        data = data.reshape(index.typical(size_of(outer)), columns, -1, group)
-        data = np.pad(data, ((0, 0), (0, -columns % shape.width), (0, 0), (0, 0)))
-        self.lines = data.shape[2]
-        self.memory = Buffer.dense("packed", dtype, [data.size], Space.CONSTANT)
-        self.memory.data = data.reshape(-1, shape.width, self.lines, group).swapaxes(1, 2).ravel()
+        data = data.reshape(index.typical(size_of(outer)), index.typical(self.column.extent), -1, group)
+        self.lines, panels = data.shape[2], -(-data.shape[1] // shape.width)
+        packed = np.zeros((len(data), panels, self.lines, shape.width, group), dtype.numpy)
+        for panel in range(panels):
+            columns = data[:, panel * shape.width :][:, : shape.width]
+            packed[:, panel, :, : columns.shape[1]] = columns.swapaxes(1, 2)
+        self.memory = Buffer.dense("packed", dtype, [packed.size], Space.CONSTANT)
+        self.memory.data = packed.ravel()
         matrix = index.dot([axis.var for axis in outer], dense_strides([axis.extent for axis in outer]))
-        self.origin = matrix * (data.shape[1] // shape.width) + first
+        self.origin = matrix * panels + first
 
     def vector(self, run: Run, step: Step, panel: Index, number: int, valid: Index) -> Expr:
         line = (self.origin + panel) * self.lines + run.first_line + step.line

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from jitcore.ir.statement import Block, map_statements
+from jitcore.ir.stage import as_product
+from jitcore.ir.statement import Block, all_statements, map_statements
 from jitcore.schedule.cpu.chains import fuse_chains
 from jitcore.schedule.cpu.deep import split_deep_products
 from jitcore.schedule.cpu.groups import without_groups
@@ -15,6 +16,8 @@ from jitcore.target import CpuTarget
 
 def prepare_products(body: Block, target: CpuTarget) -> Block:
     """Needs flat memory."""
+    if not any(map(as_product, all_statements(body))):
+        return body
     body = map_statements(join_summed_loops(body), without_groups)
     body = map_statements(narrow_operands(body), halve_symmetric)
     body = fuse_chains(split_deep_products(body, target), target)

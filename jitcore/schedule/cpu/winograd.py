@@ -83,6 +83,9 @@ def transform_convolutions(block: Block, target: CpuTarget) -> Block:
     for statement in block:
         if target.vector_bytes and (found := _as_convolution(statement)):
             result += _in_bands(found, target)
+        elif isinstance(statement, Stage) and statement.reduction:
+            # Its lanes may go along its own axes, and a band has vectors already.
+            result.append(statement)
         else:
             inside = replace(target, threads=1) if isinstance(statement, Stage) else target
             result.append(map_blocks(statement, functools.partial(transform_convolutions, target=inside)))
@@ -102,7 +105,7 @@ def _fewest_rows_of_squares(found: _Convolution, target: CpuTarget) -> int:
 def _in_bands(found: _Convolution, target: CpuTarget) -> Block:
     dtype, rows = found.tap.dtype, index.ceil_divide(found.height, 2)
     least, down = _fewest_rows_of_squares(found, target), index.typical(rows)
-    images = index.typical(size_of(found.product.rows[:-2]))
+    images = max(index.typical(size_of(found.product.rows[:-2])), 1)
     if down < least:
         return (found.stage,)
     fitting = target.cache_bytes // (32 * found.width * (found.inputs + found.outputs) * dtype.size)
@@ -122,8 +125,9 @@ def _in_bands(found: _Convolution, target: CpuTarget) -> Block:
     if found.weights is None:
         is_dense = Var("is_dense", BOOL)
         return Allocate(filters), _transform_filters(found, filters, is_dense), band.stage(filters, is_dense)
-    spread = _both_ways(_spread, np.ascontiguousarray(found.weights, np.float64))
-    filters.space, filters.data = Space.CONSTANT, np.array(spread, dtype.numpy).ravel()
+    with np.errstate(all="ignore"):
+        spread = _both_ways(_spread, np.ascontiguousarray(found.weights, np.float64))
+        filters.space, filters.data = Space.CONSTANT, np.array(spread, dtype.numpy).ravel()
     return (band.stage(filters, TRUE),)
 
 
@@ -166,7 +170,8 @@ def _as_convolution(stage: Statement) -> _Convolution | None:
     ):
         return None
     weights = None
-    if has_constant_panels(replace(product, depth=taps, right=tap)):
+    is_fixed = tap.variables <= {axis.var for axis in (*taps, *product.columns)}
+    if is_fixed and has_constant_panels(replace(product, depth=taps, right=tap)):
         weights = constant_values(tap, [*taps, *product.columns])
         if not weights.all() and np.any(weights.any((0, 1)) != weights.all((0, 1))):
             return None
