@@ -199,6 +199,10 @@ def test_loops_of_products_that_stay_loops():
             c[k : k + 2] += a[k, :2] @ b[k]
         for k in range(count):
             c[:, :6] += c[:, 6:12] @ b[k, :, :6]
+        for k in range(count):
+            c[k : k + 2] = a[k, :2] @ b[0]
+        for k in range(count):
+            c[2 * k + 2 : 2 * k + 4] = a[k, :2] @ b[0] + c[2 * k : 2 * k + 2]
 
     jitted = on_threads(blocks, 2)
     for count in (3, 0, 1):

@@ -45,6 +45,27 @@ def test_constant_filters_in_a_model(shape):
     assert_same(as_model(filters, image)(image)[0, 4], dense(image, filters)[0, 4], exact=True)
 
 
+def by_pixels(images, weights):
+    result = np.empty((len(images), images.shape[1] - 2, images.shape[2] - 2, weights.shape[3]), images.dtype)
+    for y in range(result.shape[1]):
+        for x in range(result.shape[2]):
+            result[:, y, x] = np.sum(images[:, y : y + 3, x : x + 3, :, None] * weights, axis=(1, 2, 3))
+    return result
+
+
+def by_windows(images, weights):
+    windows = np.lib.stride_tricks.sliding_window_view(images, (3, 3), (1, 2))
+    return np.einsum("nyxcij,ijco->nyxo", windows, weights)
+
+
+@pytest.mark.parametrize("convolve", [by_pixels, by_windows])
+def test_other_ways_to_write_it(convolve):
+    given = without_zeros(3, 13, 16, 18), without_zeros(3, 3, 18, 20, seed=1)
+    jitted = on_threads(convolve, 2)
+    assert_same(jitted(*given), by_slices(*given), exact=True)
+    assert is_transformed(jitted, *given)
+
+
 def test_an_update_in_place_happens_once():
     def update(result, images, weights):
         for i in range(3):

@@ -136,38 +136,42 @@ def _as_convolution(stage: Statement) -> _Convolution | None:
     product = as_contraction(stage)
     if product is None or product.batch or len(product.rows) < 2 or len(product.columns) != 1:
         return None
-    image, weight, (y, x) = product.left, product.right, product.rows[-2:]
+    image, weight, outputs = product.left, product.right, product.columns[0].extent
     if not all(
         isinstance(item, Load) and item.guard is TRUE and item.dtype.is_float for item in (image, weight)
     ):
         return None
-    assert isinstance(stage, Stage) and isinstance(image, Load) and isinstance(weight, Load)
-    axes = (x, *product.columns, *product.depth)
-    if not all(isinstance(axis.extent, int) for axis in axes) or len(product.depth) not in (2, 3):
+    assert isinstance(stage, Stage) and isinstance(image, Load)
+    terms = index.plain(size_of(product.depth))
+    if (
+        not isinstance(terms, int)
+        or not isinstance(outputs, int)
+        or terms % 9
+        or min(terms // 9, outputs) < _MIN_CHANNELS
+    ):
         return None
-    inputs = index.typical(size_of(product.depth)) // 9
-    width, outputs = (index.typical(axis.extent) for axis in axes[:2])
-    if size_of(product.depth) != 9 * inputs or min(inputs, outputs) < _MIN_CHANNELS:
-        return None
-    if index.interval(y.extent)[1] > _MAX_HEIGHT:
-        return None
+    steps = index.split(image.indices[0])[0]
+    depth, inputs = sorted(product.depth, key=lambda axis: -steps.get(axis.var, 0)), terms // 9
     i, j, channel = taps = Axis.over(3), Axis.over(3, "j"), Axis.over(inputs, "channel")
-    number = (i.var * 3 + j.var) * inputs + channel.var
-    positions = index.unravel(number, [axis.extent for axis in product.depth])
-    unjoined = scalar.substitution(dict(zip([axis.var for axis in product.depth], positions, strict=True)))
+    positions = index.unravel((i.var * 3 + j.var) * inputs + channel.var, [axis.extent for axis in depth])
+    unjoined = scalar.substitution(dict(zip([axis.var for axis in depth], positions, strict=True)))
     window, tap = unjoined(image), unjoined(weight)
+    assert isinstance(window, Load) and isinstance(tap, Load)
+    steps = index.split(window.indices[0])[0]
+    by_step = {steps.get(axis.var, 0): axis for axis in product.rows}
+    y, x = (by_step.get(steps.get(axis.var, 0)) for axis in (i, j))
+    if y is None or x is None or y is x or steps.get(channel.var) != 1:
+        return None
+    is_linear = all(index.linear_in(window.indices[0], axis.var) for axis in (y, x, *taps))
+    if not is_linear or not isinstance(width := x.extent, int) or index.interval(y.extent)[1] > _MAX_HEIGHT:
+        return None
+    product = replace(product, rows=(*(axis for axis in product.rows if axis not in (y, x)), y, x))
     corner = scalar.substitution({i.var: 0, j.var: 0})(window)
 
     def pixel(row: Index, column: Index, at: Index) -> Expr:
         return scalar.substitution({y.var: row, x.var: column, channel.var: at})(corner)
 
-    assert isinstance(corner, Load) and isinstance(tap, Load)
-    slopes = [index.linear_in(corner.indices[0], axis.var) for axis in (channel, y, x)]
-    if (
-        None in slopes
-        or (slopes[0] or (0,))[0] != 1
-        or pixel(y.var + i.var, x.var + j.var, channel.var) is not window
-    ):
+    if pixel(y.var + i.var, x.var + j.var, channel.var) is not window:
         return None
     weights = None
     is_fixed = tap.variables <= {axis.var for axis in (*taps, *product.columns)}

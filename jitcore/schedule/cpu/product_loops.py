@@ -1,30 +1,64 @@
-"""A loop that keeps adding products to one array is a single product with a longer depth.
+"""A loop around one product is a single product: a deeper one if it keeps adding to an array, and a taller
+one if it fills other rows from the same right operand.
 
-That is how a convolution is written with slices, or a product with blocks. The sums then stay in registers.
+That is how a convolution is written with slices or by pixels. The sums then stay in registers, and the right
+operand is packed once.
 """
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.expr import TRUE, Const, Load, is_apply, variables_of
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, as_contraction
-from jitcore.ir.statement import Allocate, Block, For, Statement, Store, map_blocks, map_expressions, when
+from jitcore.ir.statement import (
+    Allocate,
+    Block,
+    Callback,
+    Check,
+    For,
+    Statement,
+    Store,
+    contains,
+    map_blocks,
+    map_expressions,
+    when,
+)
+from jitcore.lower import dependence
 
 
-def join_summed_loops(block: Block) -> Block:
+def join_product_loops(block: Block) -> Block:
     """Needs flat memory."""
     result: list[Statement] = []
     for original in block:
-        for statement in _as_depth(map_blocks(original, join_summed_loops)):
+        for statement in _as_product(map_blocks(original, join_product_loops)):
             before = next((item for item in reversed(result) if not isinstance(item, Allocate)), None)
             if before and (started := _started_from(before, statement)):
                 result.remove(before)
                 statement = started
             result.append(statement)
     return tuple(result)
+
+
+def _as_product(loop: Statement) -> Block:
+    if not isinstance(loop, For) or len(loop.body) != 1 or not as_contraction(stage := loop.body[0]):
+        return (loop,)
+    assert isinstance(stage, Stage) and isinstance(stage.body[0], Stage)
+    if loop.axis.var in variables_of([*stage.extents, *stage.body[0].extents]):
+        return (loop,)
+    return _deeper(loop.axis, stage) or _taller(loop.axis, stage) or (loop,)
+
+
+def _taller(axis: Axis, stage: Stage) -> Block | None:
+    taller = replace(stage, axes=(axis, *stage.axes))
+    product = as_contraction(taller)
+    if product is None or axis not in product.rows or contains(product.epilogue, Check, Callback):
+        return None
+    pairs = itertools.product({*dependence.accesses(product.epilogue)}, repeat=2)
+    return (taller,) if dependence.independent(taller.positions, pairs, taller.writes) else None
 
 
 def _update(stage: Statement) -> Store | None:
@@ -43,15 +77,13 @@ def _update(stage: Statement) -> Store | None:
     return store if store.value in (old + total, total + old, old - total) else None
 
 
-def _as_depth(loop: Statement) -> Block:
-    if not isinstance(loop, For) or len(loop.body) != 1 or (store := _update(stage := loop.body[0])) is None:
-        return (loop,)
-    ((inner, _),) = stage.blocks
-    assert isinstance(stage, Stage) and isinstance(inner, Stage)
-    if loop.axis.var in variables_of([*store.indices, *stage.extents, *inner.extents]):
-        return (loop,)
-    deeper = replace(stage, body=(_joined(replace(inner, axes=(loop.axis, *inner.axes))), store))
-    return when(scalar.truth(loop.axis.extent > 0), [deeper])
+def _deeper(axis: Axis, stage: Stage) -> Block | None:
+    store, inner = _update(stage), stage.body[0]
+    if store is None or axis.var in variables_of(store.indices):
+        return None
+    assert isinstance(inner, Stage)
+    deeper = replace(stage, body=(_joined(replace(inner, axes=(axis, *inner.axes))), store))
+    return when(scalar.truth(axis.extent > 0), [deeper])
 
 
 def _joined(reduction: Stage) -> Stage:
