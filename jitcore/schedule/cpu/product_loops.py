@@ -57,7 +57,8 @@ def _taller(axis: Axis, stage: Stage) -> Block | None:
     product = as_contraction(taller)
     if product is None or axis not in product.rows or contains(product.epilogue, Check, Callback):
         return None
-    pairs = itertools.product({*dependence.accesses(product.epilogue)}, repeat=2)
+    accesses = {*dependence.accesses(product.epilogue)}
+    pairs = itertools.product(accesses, accesses)
     return (taller,) if dependence.independent(taller.positions, pairs, taller.writes) else None
 
 
