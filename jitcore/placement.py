@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,16 +15,23 @@ from jitcore.environment import Accelerator, EnvironmentOptions, Tag
 from jitcore.environment.options import merged
 from jitcore.errors import BackendError
 from jitcore.ir import graph, index, scalar
+from jitcore.ir.expr import Index, Var
+from jitcore.ops.ordering import Sort
 from jitcore.target import usable_processors
 
-# Rough rates, on the cautious side for the device: a wrong move there costs more than one not made.
-_CPU_OPERATIONS_PER_THREAD = 4e10
-_DEVICE_OPERATIONS_PER_UNIT = 5e10
-_DEVICE_SERIAL_OPERATIONS = 1e7
-_TRANSFER_BYTES = 5e9
-_LAUNCH_SECONDS = 2e-5
+# Per second, as measured on an H100 and the 16 threads of its host. The first three are for each thread or
+# unit.
+_CPU_OPERATIONS, _CPU_BYTES, _DEVICE_OPERATIONS = 1e11, 4.5e9, 2e11
+_MOST_CPU_BYTES = 8e10
+_BUS_BYTES, _FRESH_BYTES = 2.4e10, 2.2e10  # a result also has to be given its pages
+# In seconds: a launch, a call's copies, and one statement of a loop that a single work-item runs.
+_LAUNCH, _CALL, _SERIAL_STEP = 9e-6, 5e-5, 1e-8
+# What an element costs, in operations: in a loop's pass over an array, in a scan, in a tally and in a sort.
+_REVISITED, _SCANNED, _TALLIED, _SORTED = 30, 250, 550, 7000
+# A device's group runs a loop of steps this small without launches.
+_SMALL_STEP = 1 << 12
 # Below this, starting a driver and building for it would never be earned back.
-_WORTHWHILE_SECONDS = 0.01
+_WORTHWHILE_SECONDS = 0.005
 
 
 def choose_backend(
@@ -86,57 +93,77 @@ class Workload:
 
     dtypes: list[str]
     transferred: float = 0
-    parallel: float = 0
+    returned: float = 0
+    operations: float = 0
     serial: float = 0
     launches: float = 0
     backend: str | None = None  # the one that a callback prefers
 
     @staticmethod
     def of(whole: graph.Graph, arguments: Sequence[Any]) -> Workload:
-        returned = sum(map(_bytes, [*whole.outputs, *whole.writes]))
         dtypes = {value.dtype.numpy.name for node in graph.all_nodes(whole.nodes) for value in node.inputs}
-        workload = Workload(sorted(dtypes), sum(getattr(item, "nbytes", 0) for item in arguments) + returned)
-        workload._count(whole.nodes, 1)
+        workload = Workload(sorted(dtypes), sum(getattr(item, "nbytes", 0) for item in arguments))
+        given: dict[Var, Index] = {}
+        for declared, argument in zip(whole.inputs, arguments, strict=False):
+            pairs = [
+                (declared.symbol, argument),
+                *zip(declared.value.shape, getattr(argument, "shape", ()), strict=False),
+            ]
+            given |= {var: int(value) for var, value in pairs if isinstance(var, Var)}
+        actual = scalar.substitution(given)
+
+        def size(value: graph.Value | Index) -> int:
+            return index.typical(
+                actual(index.product(value.shape) if isinstance(value, graph.Value) else value)
+            )
+
+        results = {*whole.outputs} - {*whole.writes.values()}
+        workload.returned = sum(size(value) * value.dtype.size for value in results)
+        workload.transferred += workload.returned + sum(size(item) * item.dtype.size for item in whole.writes)
+        workload._count(whole.nodes, 1, size, max((size(item.value) for item in whole.inputs), default=0))
         return workload
 
-    def _count(self, nodes: Sequence[graph.Node], repeats: int) -> None:
+    def _count(
+        self, nodes: Sequence[graph.Node], repeats: int, size: Callable[[Any], int], held: int
+    ) -> None:
+        """`held` is the size of the largest argument. What is larger is a broadcast, and not in memory."""
         for node in nodes:
-            size = max(
-                map(_size, node.inputs[1:] if node.consumed else node.inputs + node.outputs), default=1
+            largest = max(
+                map(size, node.inputs[1:] if node.consumed else node.inputs + node.outputs), default=1
             )
+            elements = repeats * largest
+            self.serial += repeats * (largest < _SMALL_STEP)
             match node:
                 case graph.Call():
-                    self._count(node.body, repeats)
+                    self._count(node.body, repeats, size, held)
                 case graph.Control():
-                    trips = index.typical(node.axis.extent) if isinstance(node, graph.For) else 1
+                    trips = size(node.axis.extent) if isinstance(node, graph.For) else 1
                     for region in node.regions:
-                        self._count(region.nodes, repeats * max(trips, 1))
+                        self._count(region.nodes, repeats * max(trips, 1), size, held)
                 case graph.Map():
-                    self.parallel += repeats * size * scalar.cost([node.element])
+                    self.operations += elements * scalar.cost([node.element])
                 case graph.Reduce() | graph.Update():
-                    self.parallel += repeats * size
-                    self.launches += repeats
-                case graph.Scan() | graph.Scatter():
-                    self.serial += repeats * size
+                    self.operations += elements + (repeats - 1) * min(largest, held) * _REVISITED
+                    self.launches += repeats * (largest >= _SMALL_STEP)
+                case graph.Scan():
+                    self.operations += elements * _SCANNED
+                case graph.Scatter():
+                    self.operations += elements * (1 if node.unique else _TALLIED)
+                case graph.Callback(function=Sort() as sort) if sort.is_stable or not sort.gives_positions:
+                    self.operations += elements * _SORTED
                 case graph.Callback():
                     self.backend = node.backend or self.backend
-                    self.transferred += repeats * sum(map(_bytes, node.inputs + node.outputs))
+                    arrays = node.inputs + node.outputs
+                    self.transferred += repeats * sum(size(item) * item.dtype.size for item in arrays)
+
+    def seconds(self, threads: int, units: int | None) -> tuple[float, float]:
+        """On the CPU, and on a device with so many compute units or, if None, with any number."""
+        moving = self.transferred / min(_CPU_BYTES * threads, _MOST_CPU_BYTES)
+        on_device = self.transferred / _BUS_BYTES + self.returned / _FRESH_BYTES
+        on_device += _CALL + self.launches * _LAUNCH + self.serial * _SERIAL_STEP
+        on_device += self.operations / (_DEVICE_OPERATIONS * units) if units else 0
+        return self.operations / (_CPU_OPERATIONS * threads) + moving, on_device
 
     def pays_on(self, backend: Backend | None) -> bool:
-        on_cpu = self.parallel / (_CPU_OPERATIONS_PER_THREAD * usable_processors())
-        on_device = (
-            self.transferred / _TRANSFER_BYTES
-            + self.launches * _LAUNCH_SECONDS
-            + self.serial / _DEVICE_SERIAL_OPERATIONS
-        )
-        if backend is not None:
-            on_device += self.parallel / (_DEVICE_OPERATIONS_PER_UNIT * backend.target.parallelism)
+        on_cpu, on_device = self.seconds(usable_processors(), backend.target.parallelism if backend else None)
         return on_cpu > max(on_device, _WORTHWHILE_SECONDS)
-
-
-def _size(value: graph.Value) -> int:
-    return index.typical(index.product(value.shape))
-
-
-def _bytes(value: graph.Value) -> int:
-    return _size(value) * value.dtype.size

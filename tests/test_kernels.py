@@ -49,7 +49,9 @@ def test_is_one_kernel(kernel, backend):
 def test_stencil_updates_in_place(backend):
     explanation = jitcore.jit(kernels.jacobi, backend=backend).explain(10, noise(600, 600), noise(600, 600))
     assert len(explanation.kernels) <= 2
-    assert not explanation.workspace
+    # A GPU's tiles take several steps at once, between two copies of each field.
+    is_tiled = any(listing.title.startswith("stencil") for listing in explanation.listings)
+    assert len(explanation.workspace) == 2 * is_tiled
 
 
 def test_code_does_not_grow_with_trip_counts(backend):

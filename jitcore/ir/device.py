@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from jitcore.ir.buffer import Buffer
-from jitcore.ir.expr import Expr
+from jitcore.ir.expr import Expr, Var
 from jitcore.ir.statement import BlockMap, ExprMap, Place, Statement, Store
 
 WARP_SIZE = 32
@@ -28,17 +28,10 @@ class Atomic(Store):
 
 
 @dataclass(frozen=True, eq=False)
-class LoadFragments(Statement):
-    """A warp reads four 8 x 8 matrices of 16-bit elements from local memory, as PTX's `ldmatrix` does.
-
-    Lane `8 * m + r` gives the offset of row `r` of matrix `m`. Lane `4 * r + c` gets elements `2 * c` and
-    `2 * c + 1` of row `r`, or of column `r` if `transposed`, in one private word for each matrix.
-    """
-
+class _Transfer(Statement):
     target: Buffer
     source: Buffer
-    offsets: tuple[Expr, ...]  # in the target and the source, in words
-    transposed: bool
+    offsets: tuple[Expr, ...]  # in the target and the source
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -54,6 +47,22 @@ class LoadFragments(Statement):
 
     def map(self, expression: ExprMap, block: BlockMap) -> Self:
         return replace(self, offsets=tuple(map(expression, self.offsets)))
+
+
+@dataclass(frozen=True, eq=False)
+class StartCopy(_Transfer):
+    """Starts to copy 16 aligned bytes from device memory to local memory, as PTX's `cp.async` does."""
+
+
+@dataclass(frozen=True, eq=False)
+class LoadFragments(_Transfer):
+    """A warp reads four 8 x 8 matrices of 16-bit elements from local memory, as PTX's `ldmatrix` does.
+
+    Lane `8 * m + r` gives the offset of row `r` of matrix `m`. Lane `4 * r + c` gets elements `2 * c` and
+    `2 * c + 1` of row `r`, or of column `r` if `transposed`, in one private word for each matrix.
+    """
+
+    transposed: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,3 +91,24 @@ class MultiplyFragments(Statement):
 
     def map(self, expression: ExprMap, block: BlockMap) -> Self:
         return replace(self, offsets=tuple(map(expression, self.offsets)))
+
+
+@dataclass(frozen=True, eq=False)
+class SwapLanes(Statement):
+    """Each lane of a warp gets a float32 variable's value from the lane whose number differs by `mask`."""
+
+    variable: Var
+    mask: int
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.variable,)
+
+    @property
+    def targets(self) -> tuple[Place, ...]:
+        return (self.variable,)
+
+
+@dataclass(frozen=True, eq=False)
+class FinishCopies(Statement):
+    """Waits for the copies that this item has started."""

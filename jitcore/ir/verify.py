@@ -9,7 +9,7 @@ from jitcore.ir import graph
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.dtypes import BOOL, INDEX
 from jitcore.ir.expr import Index, Load, Var, variables_of, walk
-from jitcore.ir.loop import Attempt, Barrier, Launch, LoopProgram, Move
+from jitcore.ir.loop import Attempt, Barrier, Launch, LoopProgram
 from jitcore.ir.stage import Stage, StageProgram
 from jitcore.ir.statement import (
     Allocate,
@@ -109,7 +109,7 @@ def _entry(signature: Signature) -> set[Place]:
 
 def verify_stages(program: StageProgram) -> None:
     """Places are defined before use, types and ranks agree, and a stage's iterations share no variable."""
-    defined = _verify_block(program.body, _entry(program.signature), (Launch, Attempt, Move), flat=False)
+    defined = _verify_block(program.body, _entry(program.signature), (Launch, Attempt), flat=False)
     _require(all(view.buffer in defined for view in program.signature.results), "a result is never allocated")
 
 

@@ -61,7 +61,9 @@ class _Flattener:
                 size = bounded_size(flat, self._known)
                 flat.shape = flat.shape if size is None else (size,)
             flat.data = None if buffer.data is None else buffer.data.reshape(-1).view(parts[0].numpy)
-            self._flat[buffer] = flat, view.origin
+            # One that is flat already stays, for the sake of a schedule's own statements on it.
+            is_flat = (flat.dtype, flat.shape, flat.strides) == (buffer.dtype, buffer.shape, buffer.strides)
+            self._flat[buffer] = buffer if is_flat else flat, view.origin
         return self._flat[buffer]
 
     def _offsets(self, buffer: Buffer, indices: Iterable[Index]) -> tuple[Buffer, list[Index]]:

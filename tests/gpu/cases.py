@@ -36,6 +36,8 @@ class Case:
 
         with (
             mock.patch.multiple(tiling, _TENSOR_TERMS=0, _cycles=biased),
+            mock.patch("jitcore.schedule.gpu.pivots._LEAST_WORK", 1 << 14),
+            mock.patch("jitcore.schedule.gpu.products.large._LEAST_SIDE", 40),
             mock.patch("jitcore.schedule.gpu.sorts._FEW_PAIRS", 0),
             mock.patch("jitcore.schedule.gpu.stencils.program._PIPELINE_POINTS", 0),
         ):
@@ -130,8 +132,29 @@ def centred(x):
     return shifted * shifted.sum(axis=1, keepdims=True)
 
 
-def not_finite_factors():
-    a, b = factors(64, 32, 128)()
+def causal_attention(query, key, value):
+    scores = query @ key.swapaxes(-1, -2) / 3
+    is_seen = np.arange(scores.shape[-1]) >= np.arange(scores.shape[-2])[:, None]
+    return kernels.softmax(np.where(is_seen, scores, -np.inf)) @ value + 1
+
+
+def heads():
+    query, key, value = (noise(*shape, dtype="f4", seed=shape[1]) for shape in ((67, 13), (70, 14), (70, 20)))
+    query[3, 2], query[9, 0], query[20] = np.inf, np.nan, query[20] * 2.0**110
+    return query, key[:, 1:], value
+
+
+def escape(x, limit):
+    z, counts = np.zeros_like(x), np.zeros(x.shape, "i4")
+    for _ in range(limit):
+        inside = z * z <= 4
+        z[inside] = z[inside] ** 2 + x[inside]
+        counts[inside] += 1
+    return counts
+
+
+def not_finite_factors(rows=64, depth=32, columns=128):
+    a, b = factors(rows, depth, columns)()
     a[3, 5], a[7, 0], b[2, 9] = np.inf, 2.0**120, np.nan
     a[7, 1:] = 0
     return a, b
@@ -175,12 +198,21 @@ def sweep(x, factors):
 
 
 def there_and_back(x):
-    ahead, back = x * 2, x + 1
+    ahead, back = np.empty_like(x), np.empty_like(x)
+    ahead[0], back[-1] = x[0], x[-1]
     for i in range(1, len(x)):
-        ahead[i] = ahead[i] / 4 - ahead[i - 1] / 2
+        ahead[i] = np.sin(np.sin(np.sin(np.sin(np.sin(np.sin(x[i] / 4 - ahead[i - 1] / 2))))))
     for i in range(len(x) - 2, -1, -1):
-        back[i] -= ahead[i] * back[i + 1] / 9
+        back[i] = ahead[i] * back[i + 1] / 9 + 1
     return back
+
+
+def first_columns(a):
+    lower = a / 99
+    for j in range(len(a) - 130, len(a) - 127):
+        lower[j, j] = np.sqrt(a[j, j] + lower[j, :j] @ lower[j, :j])
+        lower[j + 1 :, j] = (a[j + 1 :, j] - lower[j + 1 :, :j] @ lower[j, :j]) / lower[j, j]
+    return lower
 
 
 def seidel(u):
@@ -219,19 +251,20 @@ CASES = {
     "coupled_fields": Case(waves, lambda: (whole(70, 91), whole(71, 90), whole(70, 90, seed=1)), "stencil"),
     "steps_3d": Case(diffuse, lambda: (whole(20, 21, 40, dtype="i4"),), "stencil"),
     "pipeline": Case(corners, lambda: (noise(101, 203, dtype="f4"),), "stencil"),
-    "sweep": Case(sweep, lambda: (noise(9, 3001), noise(9, 3001, seed=1)), "pointwise for"),
-    "scratch": Case(there_and_back, lambda: (noise(140, 600),), "pointwise"),
+    "sweep": Case(sweep, lambda: (noise(11, 3001), noise(11, 3001, seed=1)), "pointwise ahead_"),
+    "scratch": Case(there_and_back, lambda: (noise(140, 300),), "pointwise GROUPS", exact=False),
+    "settling": Case(escape, lambda: (noise(901), 19), "while"),
     "fronts": Case(seidel, lambda: (noise(30, 47),), "front_"),
     "shifted_products": Case(shifted_products, lambda: (whole(40, 20), whole(3, 20, 24)), "SIZE_K=60"),
     "variance": Case(lambda x: x.var(axis=0), offset_columns, "squares", exact=False),
     "whole_variance": Case(np.std, lambda: (noise(70_001, dtype="f4") + 9,), "squares", exact=False),
     "packed_rows": Case(centred, lambda: (whole(301, 60),), "TEAM_SIZE"),
     "ranks": Case(stable_sort, lambda: (unruly(170, 9, dtype="f2"),), "rank_"),
-    "radix": Case(stable_sort, lambda: (unruly(4001),), "sort("),
+    "radix": Case(stable_sort, lambda: (unruly(2001),), "sort("),
     "positions": Case(
-        lambda x: x.argsort(0, stable=True), lambda: (whole(4001, 2, dtype="i2") * 99,), "sort("
+        lambda x: x.argsort(0, stable=True), lambda: (whole(2001, 2, dtype="i2") * 99,), "sort("
     ),
-    "wide_radix": Case(stable_sort, lambda: (unruly(2001, dtype="f8"),), "sort("),
+    "wide_radix": Case(stable_sort, lambda: (unruly(801, dtype="f8"),), "sort("),
     "vectors": Case(lambda x, y: x * y + 1, lambda: (whole(9003), whole(9003)), "VEC_SIZE=4"),
     "batches": Case(lambda x: x[1:, 1:] - x[:-1, :-1], lambda: (whole(100, 131),), "loaded_"),
     "records": Case(lambda x: x[:, ::-1] * x.sum(1, keepdims=True), lambda: (whole(2001, 3),), "x_lanes"),
@@ -245,10 +278,14 @@ CASES = {
     "odd_rows": Case(centred, lambda: (whole(9, 1003),), "rows loaded_"),
     "argmax": Case(lambda x: x.argmax(axis=1), lambda: (whole(9, 2101),), "rows"),
     "long_sum": Case(lambda x: x.sum(), lambda: (whole(70_001),), "rows serial"),
-    "columns": Case(lambda x: x.sum(axis=0), lambda: (whole(1500, 33),), "partials"),
+    "columns": Case(lambda x: x.sum(axis=0), lambda: (whole(3000, 33),), "partials"),
     "sparse": Case(kernels.csr_product, lambda: kernels.sparse_arguments(200, "f8"), "status", exact=False),
     "serial": Case(kernels.cholesky, lambda: kernels.positive_definite(12, "f8"), "serial", exact=False),
+    "pivots": Case(first_columns, lambda: kernels.positive_definite(230, "f8"), "pivot_", exact=False),
     "product": Case(product, factors(64, 48, 72), "contraction"),
+    "after_a_check": Case(
+        lambda x, i, w: x[i] @ w.T, lambda: (whole(50, 12), slots(10, 50), whole(56, 12, seed=1)), "status"
+    ),
     "odd_product": Case(product, factors(37, 45, 51, orders="FF"), "contraction"),
     "deep_product": Case(product, factors(5, 2100, 9, "f8"), "contraction"),
     "byte_product": Case(
@@ -284,10 +321,14 @@ NVIDIA_CASES = {
     "chained_rows": Case(
         lambda x: np.cumsum(x, axis=1), lambda: (whole(2, 17_001),), "mailbox", features=ORDERED
     ),
-    "long_rows": Case(centred, lambda: (whole(6, 8300, dtype="f8"),), "mailbox", features=ORDERED, units=6),
+    "long_rows": Case(centred, lambda: (whole(10, 8300, dtype="f8"),), "mailbox", features=ORDERED, units=10),
     "split": Case(product, factors(64, 32, 128), "MULTIPLY_BF16", features=TENSOR),
     "odd_split": Case(product, factors(61, 37, 67, orders="FF"), "MULTIPLY_BF16", features=TENSOR),
     "not_finite": Case(product, not_finite_factors, "MULTIPLY_BF16", features=TENSOR),
     "half": Case(product, factors(64, 64, 128, "f2", "FC"), "MULTIPLY_F16", features=TENSOR),
+    "attention": Case(causal_attention, heads, "SWAP_LANES", exact=False, features=TENSOR),
+    "packed": Case(
+        product, lambda: not_finite_factors(41, 41, 43), "MULTIPLY_BF16 packed", features=TENSOR, units=1
+    ),
     "double": Case(product, factors(61, 36, 67, "f8"), "MULTIPLY_F64", features=TENSOR),
 }

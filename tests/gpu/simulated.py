@@ -31,6 +31,10 @@ EMULATION = r"""
         const int pair = k / (depth / 8), part = k % (depth / 8); \
         (sums)[c] += read(LANE / 4 * 4 + pair % 4, c / 2 + pair / 4 * 2, part) \
             * read((LANE % 4 * 2 + c % 2) * 4 + pair % 4, 4 + pair / 4, part); } }
+#define SWAP_LANES(value, mask) { SYNC; words[get_local_id(0)] = as_uint(value); SYNC; \
+    value = as_float(words[get_local_id(0) ^ mask]); }
+#define START_COPY(target, source) vstore4(vload4(0, source), 0, target)
+#define FINISH_COPIES()
 #define READ_F64(lane, word, part) posted[(WARP + lane) * 6 + word]
 #define READ_F16(lane, word, part) vload_half((word) * 2 + part, (__local half *)HALVES(lane))
 #define READ_BF16(lane, word, part) as_float((uint)HALVES(lane)[(word) * 2 + part] << 16)
@@ -40,8 +44,8 @@ EMULATION = r"""
 """
 
 
-def emulated(program, kernel, original=opencl.kernel_source):
-    source, options = original(program, kernel)
+def emulated(*arguments, original=opencl.kernel_source):
+    source, options = original(*arguments)
     return source.replace(")\n{\n", f")\n{{\n{SCRATCH}\n") if EMULATION in source else source, options
 
 

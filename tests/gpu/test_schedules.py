@@ -53,7 +53,7 @@ def having(feature):
         *(([*CASES][part::3], ["--data-races"]) for part in range(3)),
         pytest.param(having(TENSOR), ["--data-races"], marks=pytest.mark.exhaustive),
         # These groups wait for each other, so they race by design, and each needs a thread.
-        pytest.param(having(ORDERED), ["--num-threads", "4"], marks=pytest.mark.exhaustive),
+        pytest.param(having(ORDERED), ["--num-threads", "6"], marks=pytest.mark.exhaustive),
     ],
 )
 def test_no_race_or_stray_access(tmp_path, names, options):

@@ -33,7 +33,8 @@ from jitcore.environment import Accelerator, EnvironmentOptions, Tag
 from jitcore.environment.opencl import version_in
 from jitcore.errors import BackendError, ForkedError, error_like
 from jitcore.ir.dtypes import BOOL, INDEX
-from jitcore.ir.loop import LoopProgram, Resources
+from jitcore.ir.loop import Barrier, LoopProgram, Resources
+from jitcore.ir.statement import contains
 from jitcore.target import GpuTarget
 
 # Freed buffers are kept for reuse, up to this share of the device's memory.
@@ -95,6 +96,7 @@ def describe(device: Any) -> str:
 
 class OpenCLBackend(CachingBackend):
     shares_memory = False
+    target: GpuTarget
 
     def __init__(self, options: EnvironmentOptions) -> None:
         self.queue = open_queue(options)
@@ -223,7 +225,9 @@ class OpenCLBackend(CachingBackend):
         require_own_process()
         listings, kernels, built = [Listing("host", host_source(program))], [], []
         for kernel in program.kernels:
-            source, flags = kernel_source(program, kernel)
+            # Returning early after a failure would put every barrier in a branch.
+            waits = not self.target.nests_barriers and contains(kernel.body, Barrier)
+            source, flags = kernel_source(program, kernel, waits)
             flags.add_options([*device_options(self.device, options.fastmath), *options.build_options])
             listings.append(Listing(kernel.name, source, flags.options()))
             built.append(self._program(source, flags.options()))
@@ -234,7 +238,7 @@ class OpenCLBackend(CachingBackend):
             ]
             types += [None, "int64", "int64"] * reports_failures(program)
             kernels.append(
-                [source, flags.options(), kernel.family, types, kernel.group_size, kernel.may_fail]
+                [source, flags.options(), kernel.family, types, kernel.group_size, kernel.may_fail, waits]
             )
 
         def binary(number: int) -> bytes:
@@ -251,10 +255,10 @@ class OpenCLBackend(CachingBackend):
         host = load_host(source, resources)
 
         def kernel(number: int) -> BuiltKernel:
-            source, options, name, types, group_size, may_fail = described[number]
+            source, options, name, types, *traits = described[number]
             native = cl.Kernel(self._program(source, options, lambda: artifact.blobs()[number]), name)
             native.set_scalar_arg_dtypes([item and np.dtype(item) for item in types])
-            return BuiltKernel(self.queue, native, group_size, may_fail)
+            return BuiltKernel(self.queue, native, *traits)
 
         with self.reporting():
             kernels = [*map(kernel, range(len(described)))]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
+import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +21,8 @@ if TYPE_CHECKING:
     from jitcore.backends.opencl.backend import OpenCLBackend
     from jitcore.backends.opencl.failures import Ledger
 
-_CHUNK_BYTES = 4 << 20
+# Of pinned memory; the least that is worth staging; and the least that is worth a thread.
+_PAGE_BYTES, _STAGED_BYTES, _SLICE_BYTES = 32 << 20, 3 << 20, 1 << 20
 _STAGING_THREADS = 8
 
 
@@ -51,28 +54,46 @@ class Transfers:
     """Blocking copies between the start of a buffer and a contiguous array.
 
     A card only reaches the speed of its bus from pinned memory, and one thread cannot fill that as fast. So
-    if `staged`, several threads each pass chunks of a large array through a pinned buffer of their own.
+    if `staged`, a large array passes through two pinned pages: several threads work on one while the other
+    travels.
     """
 
     def __init__(self, queue: Any, staged: bool) -> None:
-        self._queue, self._staged, self._own = queue, staged, threading.local()
-        self._workers = concurrent.futures.ThreadPoolExecutor(min(usable_processors(), _STAGING_THREADS))
+        self._queue, self._staged, self._lock = queue, staged, threading.Lock()
+        self._threads = min(usable_processors(), _STAGING_THREADS)
+        self._workers = concurrent.futures.ThreadPoolExecutor(self._threads, "jitcore transfer")
 
     def write(self, buffer: Any, array: NDArray[Any]) -> None:
-        def stage(pinned: NDArray[Any], chunk: NDArray[Any], start: int) -> None:
-            pinned[...] = chunk
-            cl.enqueue_copy(self._queue, buffer, pinned, dst_offset=start)
-
-        if array.size and not self._in_chunks(array, stage):
-            cl.enqueue_copy(self._queue, buffer, array)
+        if not self._is_staged(array):
+            if array.size:
+                cl.enqueue_copy(self._queue, buffer, array)
+            return
+        with self._chunks(array) as chunks:
+            travelling: list[Any] = []
+            for number, (start, chunk, page) in enumerate(chunks):
+                if number >= 2:
+                    travelling[-2].wait()
+                self._copy(page, chunk)
+                travelling.append(
+                    cl.enqueue_copy(self._queue, buffer, page, dst_offset=start, is_blocking=False)
+                )
+                self._queue.flush()
 
     def read(self, array: NDArray[Any], buffer: Any) -> None:
-        def stage(pinned: NDArray[Any], chunk: NDArray[Any], start: int) -> None:
-            cl.enqueue_copy(self._queue, pinned, buffer, src_offset=start)
-            chunk[...] = pinned
-
-        if array.size and not self._in_chunks(array, stage):
-            cl.enqueue_copy(self._queue, array, buffer)
+        if not self._is_staged(array):
+            if array.size:
+                cl.enqueue_copy(self._queue, array, buffer)
+            return
+        with self._chunks(array) as chunks:
+            requests = (
+                cl.enqueue_copy(self._queue, page, buffer, src_offset=start, is_blocking=False)
+                for start, _, page in chunks
+            )
+            travelling = next(requests, None)
+            for _, chunk, page in chunks:
+                arriving, travelling = travelling, next(requests, None)
+                cl.wait_for_events([arriving])
+                self._copy(chunk, page)
 
     def download(self, layout: Layout) -> NDArray[Any]:
         memory, dtype, shape, strides = layout
@@ -80,23 +101,34 @@ class Transfers:
         self.read(host, memory)
         return strided(host, dtype, shape, strides)
 
-    def _in_chunks(self, array: NDArray[Any], stage: Callable[[Any, Any, int], None]) -> bool:
-        if not self._staged or array.nbytes <= 2 * _CHUNK_BYTES:
-            return False
-        data = array.reshape(-1).view(np.uint8)
+    def _is_staged(self, array: NDArray[Any]) -> bool:
+        # Once the main thread has ended, an executor takes no more jobs.
+        return self._staged and array.nbytes >= _STAGED_BYTES and threading.main_thread().is_alive()
 
-        def move(start: int) -> None:
-            chunk = data[start : start + _CHUNK_BYTES]
-            stage(self._pinned()[: len(chunk)], chunk, start)
+    @contextlib.contextmanager
+    def _chunks(self, array: NDArray[Any]) -> Iterator[list[tuple[int, NDArray[Any], NDArray[Any]]]]:
+        """Where each starts, its bytes and its page."""
+        data, length = (
+            array.reshape(-1).view(np.uint8),
+            _PAGE_BYTES // (1 if array.nbytes > 2 * _PAGE_BYTES else 2),
+        )
+        with self._lock:
+            parts = [(start, data[start : start + length]) for start in range(0, len(data), length)]
+            try:
+                yield [
+                    (start, part, self._pages[n % 2][: len(part)]) for n, (start, part) in enumerate(parts)
+                ]
+            finally:
+                self._queue.finish()  # even after Ctrl-C, the next user must find the pages at rest
 
-        list(self._workers.map(move, range(0, len(data), _CHUNK_BYTES)))
-        return True
+    def _copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+        count = min(self._threads, -(-len(source) // _SLICE_BYTES))
+        list(self._workers.map(np.copyto, np.array_split(target, count), np.array_split(source, count)))
 
-    def _pinned(self) -> Any:
-        if not hasattr(self._own, "pinned"):
-            buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, _CHUNK_BYTES)
-            access = cl.map_flags.READ | cl.map_flags.WRITE
-            self._own.pinned, _ = cl.enqueue_map_buffer(
-                self._queue, buffer, access, 0, _CHUNK_BYTES, np.uint8
-            )
-        return self._own.pinned
+    @functools.cached_property
+    def _pages(self) -> list[NDArray[Any]]:
+        buffers = (cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, _PAGE_BYTES) for _ in range(2))
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        return [
+            cl.enqueue_map_buffer(self._queue, item, access, 0, _PAGE_BYTES, np.uint8)[0] for item in buffers
+        ]

@@ -41,7 +41,8 @@ class DriverError(Exception):
 
 
 class BuiltKernel:
-    def __init__(self, queue: Any, native: Any, group_size: int, may_fail: bool) -> None:
+    def __init__(self, queue: Any, native: Any, group_size: int, may_fail: bool, waits: bool) -> None:
+        self.waits = waits  # for the checks of earlier launches
         self.set_arguments, self.group_size, self.may_fail = native.set_args, group_size, may_fail
         self.items = ctypes.c_size_t()
         sizes = ctypes.byref(self.items), ctypes.byref(ctypes.c_size_t(group_size))
@@ -140,6 +141,8 @@ class Call(Runtime):
             code = self._submit(kernel, tasks, arguments)
         else:
             with ledger.lock:
+                if kernel.waits:
+                    ledger.settle()
                 ledger.launches += 1
                 if kernel.may_fail:
                     ledger.expect(program.failures)

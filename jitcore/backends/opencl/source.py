@@ -11,7 +11,15 @@ from jitcore.build_options import BuildOptions, float_literal
 from jitcore.errors import InternalError
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer, Space
-from jitcore.ir.device import Atomic, LoadFragments, MultiplyFragments, VolatileBuffer
+from jitcore.ir.device import (
+    Atomic,
+    FinishCopies,
+    LoadFragments,
+    MultiplyFragments,
+    StartCopy,
+    SwapLanes,
+    VolatileBuffer,
+)
 from jitcore.ir.dtypes import BOOL, FLOAT64, INDEX, INT64, UINT8, DType
 from jitcore.ir.expr import TRUE, Affine, Apply, Const, Expr, Load, Var, as_expr
 from jitcore.ir.loop import FAILURE_DETAILS, Attempt, Barrier, Kernel, LoopProgram, Move
@@ -71,9 +79,10 @@ def reports_failures(program: LoopProgram) -> bool:
     return any(kernel.may_fail for kernel in program.kernels)
 
 
-def kernel_source(program: LoopProgram, kernel: Kernel) -> tuple[str, BuildOptions]:
+def kernel_source(program: LoopProgram, kernel: Kernel, waits: bool = False) -> tuple[str, BuildOptions]:
+    """If the host `waits` for earlier checks before it launches the kernel, that need not look at them."""
     writer = _KernelWriter(program, kernel)
-    writer.function()
+    writer.function(waits)
     options = BuildOptions()
     options.define("DATA_TYPE", c_type(writer.data_type))
     options.define("INDEX_TYPE", "int" if kernel.narrow else "long")
@@ -175,6 +184,13 @@ class _KernelWriter(SourceWriter):
         return text if text.isidentifier() or not node.operands else self.temporary(node, bare(text))
 
     def _floor_division(self, node: Apply, value: str, divisor: str) -> str:
+        if (
+            isinstance(number := index.plain(node.operands[1]), int)
+            and number > 0
+            and number.bit_count() == 1
+        ):
+            is_quotient = node.operation == "floordiv"
+            return f"({value} >> {number.bit_length() - 1})" if is_quotient else f"({value} & {number - 1})"
         if index.interval(node.operands[1])[0] < 1:
             divisor = self._extreme("max", node.operands[1], divisor, "1")
         if index.nonnegative(node.operands[0]):
@@ -208,10 +224,15 @@ class _KernelWriter(SourceWriter):
                 self._assign(statement, values)
             case Atomic():
                 self._atomic(statement, *values)
-            case LoadFragments():
+            case LoadFragments() | StartCopy():
                 self._macro(statement, (statement.target, statement.source), values)
             case MultiplyFragments():
                 self._macro(statement, statement.buffers, values)
+            case FinishCopies():
+                self._macro(statement, (), values)
+            case SwapLanes():
+                self.definitions[ptx.definition(statement)] = None
+                self.line(f"{ptx.macro_name(statement)}({values[0]}, {statement.mask});")
             case Store():
                 guard = "" if statement.guard is TRUE else f"if ({values[2]}) "
                 self.line(f"{guard}{self.names(statement.buffer)}[{values[0]}] = {values[1]};")
@@ -274,9 +295,7 @@ class _KernelWriter(SourceWriter):
         )
         self.line(call if atomic.guard is TRUE else f"if ({guard}) {call}")
 
-    def _macro(
-        self, statement: LoadFragments | MultiplyFragments, buffers: Sequence[Buffer], offsets: list[str]
-    ) -> None:
+    def _macro(self, statement: ptx.Instruction, buffers: Sequence[Buffer], offsets: list[str]) -> None:
         self.definitions[ptx.definition(statement)] = None
         places = (
             f"{self.names(buffer)} + ({offset})" for buffer, offset in zip(buffers, offsets, strict=True)
@@ -308,7 +327,7 @@ class _KernelWriter(SourceWriter):
         ):
             self.line(text)
 
-    def function(self) -> None:
+    def function(self, waits: bool) -> None:
         kernel, written = self.kernel, writes_of(self.kernel.body)
         # `restrict` would let the compiler keep in a register what another item changes across a barrier.
         exchanged = written if contains(kernel.body, Barrier, Atomic) else frozenset()
@@ -331,7 +350,7 @@ class _KernelWriter(SourceWriter):
         with self.indented():
             self._declarations()
             last = f"status[{_LAST_FAILED}]"
-            if reports_failures(self.program):
+            if reports_failures(self.program) and not waits:
                 self.line(f"if (launch > first_launch && {last} >= first_launch && {last} != launch) return;")
             if contains(kernel.body, Attempt):
                 self.line(f"if ({self.names(kernel.worker)} == 0) failed = 0;")

@@ -13,6 +13,7 @@ from dataclasses import replace
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
 from jitcore.ir.expr import TRUE, Const, Expr, Index, Load, Var, loads_in
+from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
     Allocate,
@@ -20,6 +21,8 @@ from jitcore.ir.statement import (
     Block,
     Check,
     For,
+    If,
+    Order,
     Statement,
     Store,
     all_expressions,
@@ -39,6 +42,7 @@ from jitcore.schedule.reductions import Accumulator
 _SHORT_STAGE, _WRITTEN_COST = 40, 700
 # Written-out terms are summed in runs of this length, like NumPy's.
 _RUN = 16
+_STRIDE = 8  # the steps of a settling loop for each time that it counts
 # Loads that one item should have in flight, and the operations beyond which it is not waiting for memory.
 BATCH, _LIGHT_COST = 4, 120
 
@@ -52,19 +56,40 @@ def is_light(block: Block) -> bool:
     return is_straight(block) and scalar.cost(all_expressions(block)) <= _LIGHT_COST
 
 
-def item_loops(block: Block) -> Block:
+def item_loops(block: Block, read_later: Sequence[Expr] = ()) -> Block:
     """`block` for one item to run by itself."""
-    block = map_statements(block, _written_out)
+    block = map_statements(map_statements(block, _written_out), _in_strides)
     indices = collections.defaultdict[Buffer, list[Expr]](list)
     for access in accesses(block):
         indices[access.buffer] += access.indices
     rows = [item.buffer for item in block if isinstance(item, Allocate)] if is_straight(_rest(block)) else []
     rows = [row for row in rows if all(isinstance(offset, Const) for offset in indices[row])]
+    rows = [row for row in rows if not any(row in value.buffers for value in read_later)]
     names = {row: {offset: Var(row.name, row.dtype) for offset in indices[row]} for row in rows}
     zeroed = [Assign.one(var, scalar.constant(var.dtype, 0)) for row in rows for var in names[row].values()]
     kept = tuple(item for item in block if not (isinstance(item, Allocate) and item.buffer in names))
     moves = {row: lambda at, own=names[row]: own[at[0]] for row in rows}
     return as_loops((*zeroed, *relocate(kept, moves)), 0)
+
+
+def _in_strides(loop: Statement) -> Block:
+    """A settling loop counts, in 64 bits, once for several steps."""
+    if (
+        not isinstance(loop, For)
+        or loop.order is not Order.SETTLING
+        or index.typical(loop.axis.extent) < 2 * _STRIDE
+    ):
+        return (loop,)
+    (step, extent), (*setup, branch) = loop.axis, loop.body
+    if setup or not isinstance(branch, If) or step in branch.reads:
+        return (loop,)
+    nested = branch
+    for _ in range(_STRIDE - 1):
+        nested = replace(branch, then=(*branch.then, nested))
+    extent = index.maximum(extent, 0)
+    return replace(loop, axis=Axis.over(extent // _STRIDE), body=(nested,)), replace(
+        loop, axis=Axis.over(extent % _STRIDE)
+    )
 
 
 def _rest(block: Block) -> Block:

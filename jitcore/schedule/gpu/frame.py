@@ -15,10 +15,10 @@ from jitcore.ir.origin import operations_in
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
     Allocate,
+    Assign,
     Block,
     Statement,
     Store,
-    all_expressions,
     all_statements,
     contains,
     map_expressions,
@@ -139,7 +139,13 @@ class Frame:
         return map_statements(relocate(body, moves), widened)
 
     def launch(self, groups: Index, body: Block, cells: Mapping[Var, Buffer], known: frozenset[Var]) -> Block:
-        nodes = walk(all_expressions([self.stage]))
+        read = self.stage.reads
+        live = (
+            item
+            for item in all_statements([self.stage])
+            if not isinstance(item, Assign) or item.writes & read
+        )
+        nodes = walk(expr for item in live for expr in item.expressions)
         sizes = [*(node for node in nodes if node.dtype is INDEX and not _is_int(node)), self.stage.points]
         fits = self.fits(body)
         narrow = fits and all(max(map(abs, index.interval(size))) < _NARROW_LIMIT for size in sizes)

@@ -7,11 +7,12 @@ from jitcore.ir import index
 from jitcore.ir.dtypes import BOOL
 from jitcore.ir.expr import TRUE, Var, as_expr
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import work
-from jitcore.ir.statement import Assign, Block, For, Order, Statement, While, substitute
+from jitcore.ir.stage import Stage, work
+from jitcore.ir.statement import Assign, Block, For, Order, Statement, While, contains, substitute
 
 # The operations of one launch, which take a single item some milliseconds.
 _LAUNCH_WORK = 1 << 20
+_TEAM_GAIN = 8  # the least by which a group that shares out stages is faster
 
 
 def in_launches(loop: Statement) -> tuple[Block, For | While] | None:
@@ -19,7 +20,11 @@ def in_launches(loop: Statement) -> tuple[Block, For | While] | None:
     them."""
     if not isinstance(loop, For | While) or (isinstance(loop, For) and loop.order is Order.SCAN):
         return None
-    steps = _LAUNCH_WORK // (1 + sum(index.typical(work(item)) for item in loop.body))
+    steps = (
+        _LAUNCH_WORK
+        * (_TEAM_GAIN if contains(loop.body, Stage) else 1)
+        // (1 + sum(index.typical(work(item)) for item in loop.body))
+    )
     if isinstance(loop, While):
         if steps <= 1:
             return (), loop

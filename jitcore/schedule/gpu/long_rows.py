@@ -10,7 +10,17 @@ from jitcore.ir.buffer import Buffer
 from jitcore.ir.expr import Load, Var
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Allocate, Assign, Block, Check, Statement, Store, contains, relocate, when
+from jitcore.ir.statement import (
+    Allocate,
+    Assign,
+    Block,
+    Check,
+    Statement,
+    Store,
+    contains,
+    relocate,
+    when,
+)
 from jitcore.lower.dependence import accesses
 from jitcore.schedule.access import pattern
 from jitcore.schedule.gpu.frame import TeamStage, flat_position

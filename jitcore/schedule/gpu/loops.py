@@ -6,14 +6,12 @@ import itertools
 from dataclasses import replace
 
 from jitcore.ir import index, scalar
-from jitcore.ir.expr import TRUE, Expr, Load, Var, as_expr, variables_of
-from jitcore.ir.index import Axis
+from jitcore.ir.expr import TRUE, Load, Var, as_expr, variables_of
 from jitcore.ir.stage import Stage, StageProgram, as_product
 from jitcore.ir.statement import (
     Allocate,
     Assign,
     Block,
-    Callback,
     For,
     Order,
     Place,
@@ -24,17 +22,18 @@ from jitcore.ir.statement import (
     contains,
     map_blocks,
     reads_of,
-    when,
     writes_of,
 )
 from jitcore.lower import dependence
 from jitcore.lower.forward import outcome
+from jitcore.lower.registers import carry_stores
 from jitcore.lower.short_axes import is_short
+from jitcore.schedule.gpu.fronts import by_fronts
+from jitcore.schedule.gpu.lookahead import loading_ahead
+from jitcore.schedule.gpu.pivots import with_pivot_repeated
 from jitcore.target import GpuTarget
 
-# Fewer points than this on a front do not pay for the barrier after it.
-_NARROW_FRONT = 8
-_CHEAP_SETUP = 12
+_CHEAP_SETUP, _AHEAD = 12, 4
 
 
 def rearrange_loops(program: StageProgram, target: GpuTarget) -> StageProgram:
@@ -47,8 +46,9 @@ def rearrange_loops(program: StageProgram, target: GpuTarget) -> StageProgram:
             loop = _perfected(statement) if isinstance(statement, Stage) else map_blocks(statement, visit)
             found = None
             if isinstance(loop, For) and loop.order is Order.STRICT and not carries:
-                found = (
-                    _deepened(loop) or _sunk(loop) or (_by_fronts(loop) if target.nests_barriers else None)
+                found = _deepened(loop) or _sunk(loop)
+                found = found or (
+                    by_fronts(loop) or with_pivot_repeated(loop) if target.nests_barriers else None
                 )
             result += found or [loop]
             defined.update(statement.targets)
@@ -109,51 +109,5 @@ def _sunk(loop: For) -> Block | None:
         return None
     if not dependence.independent(stage.positions, itertools.product(used, used), loop.writes):
         return None
-    return (replace(stage, body=(replace(loop, body=(*setup, *stage.body)),)),)
-
-
-def _distance(
-    first: tuple[Expr, ...], second: tuple[Expr, ...], loop: For, inner: For
-) -> tuple[int, int] | None:
-    """How many iterations of each loop lie between two accesses to one element, if that is constant."""
-    positions, found = (loop.axis.var, inner.axis.var), dict[Var, int]()
-    for one, other in zip(first, second, strict=True):
-        gap, moving = index.plain(one - other), one.variables & loop.writes
-        if not isinstance(gap, int) or one.buffers or len(moving) > 1:
-            return None
-        for var in moving:
-            slope = (index.linear_in(one, var) or (0,))[0]
-            if var in found or var not in positions or slope not in (1, -1):
-                return None
-            found[var] = gap * index.typical(slope)
-    return (found[positions[0]], found[positions[1]]) if len(found) == 2 else None
-
-
-def _by_fronts(loop: For) -> Block | None:
-    """A table whose entries depend on earlier neighbours is filled by diagonals, all of one at the same
-    time."""
-    *setup, inner = loop.body or (loop,)
-    if inner is loop or not isinstance(inner, For) or contains(inner.body, Stage, Allocate, Callback):
-        return None
-    if not all(isinstance(item, Assign) for item in setup) or not reads_of(setup).isdisjoint(inner.writes):
-        return None
-    if not writes_of(setup).isdisjoint(inner.writes) or not variables_of([inner.axis.extent]).isdisjoint(
-        loop.writes
-    ):
-        return None
-    used, skew = {*dependence.accesses(inner.body)}, 1
-    for first, second in itertools.product(used, used):
-        if first.writes and first.buffer is second.buffer:
-            if (distance := _distance(first.indices, second.indices, loop, inner)) is None:
-                return None
-            down, across = max(distance, (-distance[0], -distance[1]))
-            skew = max(skew, -across // down + 1 if down else 0)
-    (row, rows), (column, columns) = loop.axis, inner.axis
-    lane = Axis.over(index.minimum(rows, index.ceil_divide(columns, skew)), "lane")
-    if index.typical(lane.extent) < _NARROW_FRONT:
-        return None
-    front = Axis.over(skew * (rows - 1) + columns, "front")
-    line = index.maximum(index.ceil_divide(front.var - columns + 1, skew), 0) + lane.var
-    place = front.var - skew * line
-    point = when((line < rows) & (place >= 0), (Assign((row, column), (line, place)), *setup, *inner.body))
-    return when(as_expr(lane.extent) > 0, [For(front, (Stage((lane,), point),))])
+    first, loop = carry_stores(replace(loop, body=(*setup, *stage.body)))
+    return (replace(stage, body=(*first, *loading_ahead(loop, _AHEAD))),)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from jitcore.ir import index, scalar
 from jitcore.ir.expr import Index, Var, as_expr
 from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Assign, Block, repeat, substitute, when
+from jitcore.ir.statement import Assign, Block, Check, contains, map_statements, repeat, substitute, when
 from jitcore.schedule.access import pattern
 from jitcore.schedule.gpu.batches import BATCH, interleave, is_light, item_loops, shares_loads
 from jitcore.schedule.gpu.frame import Frame
+from jitcore.schedule.gpu.lookahead import with_columns_ahead
 from jitcore.schedule.gpu.vectors import vector_step, vector_width
 
 # Batches must leave this many items for each compute unit.
 _ITEMS_PER_UNIT = 768
+_SHARING = 2  # points whose loops load the same elements
 
 
 def point_kernel(frame: Frame) -> tuple[Index, Block]:
@@ -20,7 +24,14 @@ def point_kernel(frame: Frame) -> tuple[Index, Block]:
     axes = frame.stage.axes
     last = max(reversed(axes), key=lambda axis: pattern(frame.stage, axis.var).score)
     stage = Stage((*(axis for axis in axes if axis is not last), last), item_loops(frame.stage.body))
+    stage = (
+        replace(stage, body=map_statements(stage.body, with_columns_ahead))
+        if pattern(stage, last.var).scattered == 0
+        else stage
+    )
     width = vector_width(stage)
+    # A long computation has enough to overlap in two points, and more would only take registers.
+    width = 2 if width == 4 and not is_light(stage.body) else width
     longest = max(range(len(axes)), key=lambda number: index.typical(stage.extents[number]))
     batch = 1 if width > 1 else _batch(frame, stage, longest)
     count = frame.parameter("VEC_SIZE", width)
@@ -63,6 +74,9 @@ def point_kernel(frame: Frame) -> tuple[Index, Block]:
 
 def _batch(frame: Frame, stage: Stage, axis: int) -> int:
     """How many points along `axis` one item takes."""
-    most = BATCH if is_light(stage.body) else 2 if shares_loads(stage.body, stage.positions[axis]) else 1
+    most = (
+        BATCH if is_light(stage.body) else _SHARING if shares_loads(stage.body, stage.positions[axis]) else 1
+    )
+    most = 1 if contains(stage.body, Check) else most  # it gathers, and the cache sets its pace
     spare = index.typical(stage.points) // (frame.target.compute_units * _ITEMS_PER_UNIT)
     return max(min(most, spare, index.typical(stage.extents[axis]) // 8), 1)

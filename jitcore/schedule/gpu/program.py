@@ -13,6 +13,7 @@ from jitcore.ir.statement import (
     Assign,
     Block,
     Callback,
+    Check,
     For,
     Place,
     Statement,
@@ -24,6 +25,7 @@ from jitcore.lower.alternate import alternate_buffers
 from jitcore.lower.dependence import accesses
 from jitcore.lower.merge import merge_stages
 from jitcore.schedule.access import dependents, pattern
+from jitcore.schedule.gpu.attention.program import fuse_attention
 from jitcore.schedule.gpu.frame import Frame, ItemStage, TeamStage, power_of_two
 from jitcore.schedule.gpu.long_loops import in_launches
 from jitcore.schedule.gpu.long_rows import spread_rows
@@ -31,6 +33,7 @@ from jitcore.schedule.gpu.loops import rearrange_loops
 from jitcore.schedule.gpu.moments import join_moments
 from jitcore.schedule.gpu.points import point_kernel
 from jitcore.schedule.gpu.products.kernel import in_pieces, product_kernel
+from jitcore.schedule.gpu.products.large import large_product
 from jitcore.schedule.gpu.products.tiling import Product, Tiling, as_tiled_product, choose_tiling
 from jitcore.schedule.gpu.records import tile_records
 from jitcore.schedule.gpu.scans import scans_in_tiles, spread_scan
@@ -45,8 +48,8 @@ from jitcore.target import GpuTarget
 
 # One work-group gets through this many operations in about the time that a launch takes, and this many before
 # a launch of their own could have started.
-SMALL_WORK, _TINY_WORK = 1 << 16, 1 << 14
-_GROUP_SIZE = 256
+SMALL_WORK, _TINY_WORK = 1 << 17, 1 << 14
+_GROUP_SIZE = 128
 # What it takes to keep one compute unit's memory requests in flight.
 _GROUPS_PER_UNIT, _ITEMS_PER_UNIT = 8, 2048
 # The least that one piece of a split reduction merges, as a team and as a single item.
@@ -60,7 +63,7 @@ def reshape_for_gpu(program: StageProgram, target: GpuTarget) -> StageProgram:
     # Loops that became stages can take on their neighbours, one in each round.
     for _ in range(2 * contains(program.body, For)):
         program = merge_stages(program, target.parallelism)
-    for rewrite in (tile_stencils, join_moments, sort_on_device):
+    for rewrite in (tile_stencils, join_moments, sort_on_device, fuse_attention):
         program = rewrite(program, target)
     return alternate_buffers(program)
 
@@ -128,7 +131,8 @@ class _Scheduler:
         if index.typical(work(statement)) <= _TINY_WORK:
             return spread_scan(statement, target) or (statement,)
         return (
-            self._tiled(statement)
+            large_product(statement, target)
+            or self._tiled(statement)
             or spread_scan(statement, target)
             or spread_rows(statement, target)
             or tile_transposes(statement, target)
@@ -148,7 +152,7 @@ class _Scheduler:
     def _tiled(self, stage: Stage) -> Block | None:
         product = as_tiled_product(stage)
         tiling = choose_tiling(product, self.target) if product else None
-        if product is None or tiling is None:
+        if product is None or tiling is None or (contains([stage], Check) and not self.target.nests_barriers):
             return None
         if tiling.pieces == 1:
             self.products[stage] = product, tiling
@@ -254,7 +258,7 @@ def _split_reduction(stage: Stage, target: GpuTarget) -> Block:
         return (stage,)
     rows = 1 if stage.reduction else max(index.typical(stage.points), 1)
     in_teams = inner is stage or _wants_teams(stage, target)
-    wanted = target.compute_units * (_GROUPS_PER_UNIT if in_teams else _ITEMS_PER_UNIT) // rows
+    wanted = target.compute_units * (_GROUPS_PER_UNIT if in_teams else _ITEMS_PER_UNIT // 2) // rows
     pieces = min(wanted, index.typical(work(inner)) // 4 // (_TEAM_PIECE if in_teams else _ITEM_PIECE))
     if pieces <= 1:
         return (stage,)
@@ -262,4 +266,4 @@ def _split_reduction(stage: Stage, target: GpuTarget) -> Block:
     if in_teams or pieces < _MANY_PIECES or not isinstance(last, Stage):
         return block
     # One item would wait for each partial result in turn, with the rest of the device idle.
-    return (*first, TeamStage(last.axes, last.body, label=last.label, size=min(pieces // 4, _GROUP_SIZE)))
+    return (*first, TeamStage(last.axes, last.body, label=last.label, size=min(pieces // 4, 2 * _GROUP_SIZE)))

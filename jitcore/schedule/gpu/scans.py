@@ -53,7 +53,7 @@ class _Tile:
     """A stretch of a scan in a group's local memory. Each level holds the totals of the runs of the one
     below."""
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: Scan, stretch: int = 1) -> None:
         self.scan, self.terms, self.combiner = scan, scan.terms, scan.combiner
         (term, *others), is_sum = scan.terms, scan.combiner.is_sum(0)
         if (
@@ -64,8 +64,8 @@ class _Tile:
             and term.operands[0].dtype is BOOL
         ):
             self.terms = (scalar.cast(term.operands[0], INT32),)  # counts within a tile are small
-            self.combiner = Step("add", self.terms[0]).combiner
-        most = min(
+            self.combiner, stretch = Step("add", self.terms[0]).combiner, 1
+        most = stretch * min(
             power_of_two(_RUN_BYTES // sum(term.dtype.size for term in self.terms), 2, _RUN_BYTES), _FAN
         )
         self.length = power_of_two(index.typical(scan.axis.extent), 2 * _SHORT_SCAN, most * _ITEMS)
@@ -181,7 +181,9 @@ def spread_scan(statement: Statement, target: GpuTarget) -> Block | None:
     pieces = target.compute_units * (_GROUPS_PER_UNIT if in_teams else _ITEMS_PER_UNIT) // rows
     if can_cut and pieces > 2 and length > _FEW_TILES * (tile.length if in_teams else _ITEM_PIECE):
         if in_teams and target.orders_groups and not contains([loop], Check):
-            return _chained(stage, tile)
+            # Longer tiles wait for each other less often, if there are still enough of them.
+            is_long = rows * length > 4 * tile.length * target.compute_units * _GROUPS_PER_UNIT
+            return _chained(stage, _Tile(scan, 2) if is_long else tile)
         granule = tile.length if in_teams else _ITEM_PIECE
         return _in_pieces(stage, scan, pieces, granule, tile.items if in_teams else None, target)
     return (_as_team(stage, tile.items),) if in_teams and stage.axes else None

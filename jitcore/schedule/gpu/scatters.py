@@ -29,7 +29,7 @@ from jitcore.target import GpuTarget
 _FEW_WRITES, _ELEMENTS_PER_WRITE = 48, 50_000
 # A group's own copy of a small table takes at most this much local memory, and at least this many points.
 _LOCAL_BYTES, _GROUP_POINTS = 16 << 10, 4096
-_ITEMS, _GROUPS_PER_UNIT = 256, 8
+_ITEMS, _GROUPS_PER_UNIT = 256, 32
 
 
 def _filled(table: Buffer, value: Expr, size: Index | None = None) -> Stage:

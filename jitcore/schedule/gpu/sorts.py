@@ -7,7 +7,7 @@ it.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
@@ -38,6 +38,7 @@ from jitcore.ir.statement import (
     Statement,
     Store,
     map_statements,
+    repeat,
     when,
 )
 from jitcore.lower.recurrences import Step
@@ -48,7 +49,8 @@ from jitcore.target import GpuTarget
 _SHORT_ROW, _FEW_PAIRS = 768, 1 << 28
 # An item's keys: few enough to count in four bits, and odd, so that neighbours start in different banks.
 _KEYS = 15
-_ITEMS = (256, 128)
+_ITEMS = 128
+_BUNDLE = 8  # tiles that one group counts, so that it writes whole sectors
 _DIGITS, _FAN = 256, 16
 _PAIRS = 8  # of 16-bit counters, one for each value of half a digit
 
@@ -60,15 +62,15 @@ def sort_on_device(program: StageProgram, target: GpuTarget) -> StageProgram:
         source, result = call.arguments[0].buffer, call.results[0].buffer
         if source.dtype.is_complex or (sort.gives_positions and not sort.is_stable):
             return (call,)
-        sizes = (
-            size for size in _ITEMS if size * (_KEYS * (source.dtype.size + 4) + 48) <= target.local_bytes
-        )
-        if not (items := next((size for size in sizes if size <= target.max_group_size), 0)):
+        if (
+            _ITEMS * (_KEYS * (source.dtype.size + 4) + 64) > target.local_bytes
+            or target.max_group_size < _ITEMS
+        ):
             return (call,)
         rows = _Rows(source, result, sort.axis, sort.gives_positions, call.description)
         is_short = (as_expr(rows.length) <= _SHORT_ROW) | (as_expr(source.size * rows.length) <= _FEW_PAIRS)
         is_short = is_short if isinstance(source.size, int) else as_expr(rows.length) <= _SHORT_ROW
-        return when(is_short, rows.by_rank(), () if is_short is TRUE else _Radix(rows, items).passes())
+        return when(is_short, rows.by_rank(), () if is_short is TRUE else _Radix(rows).passes())
 
     # A CPU's driver is no match for NumPy's own sort.
     return (
@@ -117,13 +119,13 @@ class _Radix:
     """For each byte of the keys: counts its values in each tile, finds where each tile's run of a value ends,
     and moves the runs there. A group orders its tile first, so that it writes whole runs."""
 
-    def __init__(self, rows: _Rows, items: int) -> None:
-        self.rows, self.size, self.capacity = rows, items, items * _KEYS
-        self.item = Axis.over(items, "item")
+    def __init__(self, rows: _Rows) -> None:
+        self.rows, self.capacity = rows, _ITEMS * _KEYS
+        self.item = Axis.over(_ITEMS, "item")
         self.tile = Axis.over(index.ceil_divide(rows.length, self.capacity), "tile")
         self.start = self.tile.var * self.capacity
         self.count = index.minimum(rows.length - self.start, self.capacity)
-        self.turns = [turn * items + self.item.var for turn in range(_KEYS)]
+        self.turns = [turn * _ITEMS + self.item.var for turn in range(_KEYS)]
         dtype = INT32 if index.interval(rows.length)[1] < 1 << 31 else INT64
         shape = [*(axis.extent for axis in rows.axes), _DIGITS * self.tile.extent]
         self.counts, self.ends = (Buffer.dense(name, dtype, shape) for name in ("counts", "ends"))
@@ -147,35 +149,52 @@ class _Radix:
             block += (*self._scanned(), self._moved(source, values[new], carried))
         return block
 
-    def _stage(self, body: Sequence[Statement]) -> ItemStage:
-        axes = (*self.rows.axes, self.tile, self.item)
-        return ItemStage(axes, tuple(body), label=self.rows.label, family="sort", size=self.size)
+    def _stage(self, groups: Axis, body: Sequence[Statement]) -> ItemStage:
+        axes = (*self.rows.axes, groups, self.item)
+        return ItemStage(axes, tuple(body), label=self.rows.label, family="sort", size=_ITEMS)
 
     def _digit(self, value: Expr) -> Expr:
         return scalar.cast(scalar.cast(_key(value) >> self.shift, UINT8), UINT32)
 
-    def _entry(self, digit: Index) -> list[Index]:
-        return [*(axis.var for axis in self.rows.axes), digit * self.tile.extent + self.tile.var]
+    def _entry(self, digit: Index, tile: Index) -> list[Index]:
+        return [*(axis.var for axis in self.rows.axes), digit * self.tile.extent + tile]
 
-    def _fetched(self, source: Buffer) -> Assign:
-        loads = [Load(source, self.rows.at(self.start + at), at < self.count) for at in self.turns]
+    def _fetched(self, source: Buffer, start: Index) -> Assign:
+        loads = [Load(source, self.rows.at(start + at), start + at < self.rows.length) for at in self.turns]
         return _named("value", loads)
 
     def _counted(self, source: Buffer) -> Stage:
-        table, fetched = Buffer.dense("table", UINT32, [_DIGITS], Space.GROUP), self._fetched(source)
-        own = [first + self.item.var for first in range(0, _DIGITS, self.size)]
+        bundle, pitch = Axis.over(index.ceil_divide(self.tile.extent, _BUNDLE), "bundle"), _DIGITS + 4
+        table = Buffer.dense("table", UINT32, [_BUNDLE * pitch], Space.GROUP)
         zero, one = (scalar.constant(UINT32, number) for number in (0, 1))
-        tallies = (
-            Atomic(table, (_position(self._digit(value)),), one, at < self.count)
-            for value, at in zip(fetched.variables, self.turns, strict=True)
-        )
+
+        def tally(number: Index) -> Iterator[Statement]:
+            yield (fetched := self._fetched(source, start := (bundle.var * _BUNDLE + number) * self.capacity))
+            for value, at in zip(fetched.variables, self.turns, strict=True):
+                yield Atomic(
+                    table,
+                    (number * pitch + _position(self._digit(value)),),
+                    one,
+                    start + at < self.rows.length,
+                )
+
+        entries = [
+            ((first + self.item.var) // _BUNDLE, self.item.var % _BUNDLE)
+            for first in range(0, _BUNDLE * _DIGITS, _ITEMS)
+        ]
+        cleared = (Store.at(table, [number * pitch + digit], zero) for digit, number in entries)
         totals = (
-            Store.at(self.counts, self._entry(at), scalar.cast(Load(table, [at]), self.counts.dtype))
-            for at in own
+            Store.at(
+                self.counts,
+                self._entry(digit, bundle.var * _BUNDLE + number),
+                scalar.cast(Load(table, [number * pitch + digit]), self.counts.dtype),
+                bundle.var * _BUNDLE + number < self.tile.extent,
+            )
+            for digit, number in entries
         )
-        cleared = (Store.at(table, [at], zero) for at in own)
+        tallies = repeat(index.minimum(self.tile.extent - bundle.var * _BUNDLE, _BUNDLE), tally, "tile")
         return self._stage(
-            (Allocate(table), fetched, *cleared, LOCAL_BARRIER, *tallies, LOCAL_BARRIER, *totals)
+            bundle, (Allocate(table), *cleared, LOCAL_BARRIER, *tallies, LOCAL_BARRIER, *totals)
         )
 
     def _scanned(self) -> Block:
@@ -188,11 +207,11 @@ class _Radix:
     def _moved(self, source: Buffer, target: Buffer, places: tuple[Buffer | None, Buffer] | None) -> Stage:
         """What gets ordered is a word for each element: its digit, and below that its position in the
         tile."""
-        rows, fetched = self.rows, self._fetched(source)
+        rows, fetched = self.rows, self._fetched(source, self.start)
         held = Buffer.dense("held", source.dtype, [self.capacity], Space.GROUP)
         words = Buffer.dense("words", UINT32, [self.capacity + 1], Space.GROUP)
         bases = Buffer.dense("bases", self.ends.dtype, [_DIGITS], Space.GROUP)
-        counters, own = _Counters(self.item.var, self.size), [self.item.var * _KEYS + k for k in range(_KEYS)]
+        counters, own = _Counters(self.item.var), [self.item.var * _KEYS + k for k in range(_KEYS)]
         digits = [scalar.select(at < self.count, self._digit(Load(held, [at])), _DIGITS - 1) for at in own]
         body: list[Statement] = [*map(Allocate, (held, words, bases, *counters.buffers)), fetched]
         body += (Store.at(held, [at], value) for at, value in zip(self.turns, fetched.variables, strict=True))
@@ -211,7 +230,9 @@ class _Radix:
             is_last = scalar.equal(at + 1, self.count) | (
                 (at < self.count) & (Load(words, [at + 1]) ^ word > 0xFFFF)
             )
-            base = Load(self.ends, self._entry(digit), is_last) - scalar.cast(at + 1, bases.dtype)
+            base = Load(self.ends, self._entry(digit, self.tile.var), is_last) - scalar.cast(
+                at + 1, bases.dtype
+            )
             body.append(Store.at(bases, [digit], base, is_last))
         body.append(LOCAL_BARRIER)
         for at, word, digit in zip(self.turns, ordered.variables, digits, strict=True):
@@ -222,17 +243,17 @@ class _Radix:
                 came = self.start + origin
                 place = Load(places[0], rows.at(came), inside) if places[0] else scalar.cast(came, INT64)
                 body.append(Store.at(places[1], goal, place, inside))
-        return self._stage(body)
+        return self._stage(self.tile, body)
 
 
 class _Counters:
     """Ranks a tile by four bits. An item counts its own keys in one register, and the group sums those
     counts."""
 
-    def __init__(self, item: Var, size: int) -> None:
-        self.item, self.size = item, size
+    def __init__(self, item: Var) -> None:
+        self.item = item
         # A spare element after each run puts neighbouring items in different memory banks.
-        lengths = size * (_PAIRS + 1), size + size // _FAN, size // _FAN
+        lengths = _ITEMS * (_PAIRS + 1), _ITEMS + _ITEMS // _FAN, _ITEMS // _FAN
         self.buffers = [Buffer.dense("counters", UINT32, [length], Space.GROUP) for length in lengths]
 
     def ranks(self, digits: Sequence[Expr]) -> tuple[Block, list[Expr]]:
@@ -247,7 +268,7 @@ class _Counters:
             counts = step.variables[1]
 
         def cell(pair: Index) -> Index:
-            return (pair * self.size + item) // _PAIRS + pair * self.size + item
+            return (pair * _ITEMS + item) // _PAIRS + pair * _ITEMS + item
 
         low, high = scalar.cast(counts, UINT32), scalar.cast(counts >> 32, UINT32)
         for pair in range(_PAIRS):
@@ -257,8 +278,8 @@ class _Counters:
         (*within, total), (*among, subtotal) = _prefixes(own.variables), _prefixes(middle.variables)
         scanned = (Store.at(runs, [item * (_FAN + 1) + k], value) for k, value in enumerate(among))
         block += [LOCAL_BARRIER, own, Store.at(runs, [item + item // _FAN], total), LOCAL_BARRIER]
-        block += when(item < self.size // _FAN, [middle, *scanned, Store.at(tops, [item], subtotal)])
-        parts = [Load(tops, [k]) for k in range(self.size // _FAN)]
+        block += when(item < _ITEMS // _FAN, [middle, *scanned, Store.at(tops, [item], subtotal)])
+        parts = [Load(tops, [k]) for k in range(_ITEMS // _FAN)]
         above = _prefixes([scalar.select(item // _FAN > k, part, 0) for k, part in enumerate(parts)])[-1]
         # The upper halves count the greater digits, which come after all that the lower halves count.
         base = _named("base", [above + Load(runs, [item + item // _FAN]) + (_prefixes(parts)[-1] << 16)])

@@ -14,7 +14,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.combiner import Combiner
 from jitcore.ir.dtypes import BOOL
-from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, as_expr
+from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, as_expr, variables_of
 from jitcore.ir.loop import Attempt, Barrier
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
@@ -93,6 +93,10 @@ def packed_teams(stage: Stage, target: GpuTarget) -> tuple[int, int]:
     """The size of a group and the teams in it. They meet at the same barriers, so all must take one path."""
     inner, size = shared_stages(stage.body), team_size(stage, target)
     longest = max(index.typical(item.points) for item in inner)
+    if any(not variables_of(item.extents).isdisjoint(stage.writes) for item in inner):
+        # Rows of a sparse matrix divide up their arrays, and each element waits for a gather.
+        sizes = (index.typical(buffer.size) for buffer in reads_of(inner) if isinstance(buffer, Buffer))
+        longest = 4 * max(sizes, default=0) // max(index.typical(stage.points), 1)
     own = power_of_two(longest // _ELEMENTS_PER_ITEM, _SMALLEST_PACKED, size)
     items = power_of_two(_PACKED_ITEMS, 1, target.max_group_size)
     is_straight = all(item in inner or isinstance(item, Allocate | Assign | Store) for item in stage.body)
@@ -239,9 +243,11 @@ class _Team:
         frame, width = self.frame, self.width if stage in self.vectored else 1
         extents = frame.extents(stage.extents)
         points, position, lane = index.product(extents), Var("position", lower=0), Var("lane", lower=0)
-        body = frame.interleaved(item_loops(stage.body))
+        terms = Assign((), stage.reduced_values)
+        *statements, own_terms = frame.interleaved((*item_loops(stage.body, terms.values), terms))
+        body, values = tuple(statements), own_terms.expressions
         is_long = index.typical(stage.points) >= (BATCH - 1) * self.size
-        batch = BATCH if width == 1 and is_long and is_light((*body, Assign((), stage.reduced_values))) else 1
+        batch = BATCH if width == 1 and is_long and is_light((*body, own_terms)) else 1
         count = self.count if width > 1 else 1
         accumulator = stage.reduction and Accumulator(stage.reduction.combiner, terms_per_step=width * batch)
 
@@ -259,7 +265,7 @@ class _Team:
             return scalar.truth(is_whole) | (start < points)
 
         def vectors(number: Index) -> Block:
-            adding = (accumulator.add(stage.reduced_values),) if accumulator else ()
+            adding = (accumulator.add(values),) if accumulator else ()
             start = Var("start", lower=0)
             work = vector_step(
                 placed(body + adding, number * count + lane), position, start, width, count, lane
@@ -274,13 +280,13 @@ class _Team:
             )
             starts = [turn * self.items + self.item for turn in turns]
             inside = [*map(is_inside, turns, starts)]
-            *own, terms = placed((*body, Assign((), stage.reduced_values)), lane)
+            *own, terms = placed((*body, own_terms), lane)
             copies: list[dict[Var, Index]] = [
                 {position: name, lane: turn} for name, turn in zip(names, turns, strict=True)
             ]
-            work, values = interleave(tuple(own), copies, inside, terms.expressions)
+            work, each_terms = interleave(tuple(own), copies, inside, terms.expressions)
             located = Assign(tuple(names), tuple(index.minimum(start, points - 1) for start in starts))
-            return (located, *work, *(map(accumulator.add, values, inside) if accumulator else ()))
+            return (located, *work, *(map(accumulator.add, each_terms, inside) if accumulator else ()))
 
         step, each = vectors if batch == 1 else batches, self.size * width * batch
         most = -(-index.interval(stage.points)[1] // each)

@@ -17,7 +17,23 @@ from jitcore.schedule.gpu.vectors import store_vector
 
 _HIGH_HALF = 0xFFFF0000
 # Lifts the smallest float32 into the normal range, where each of its parts is a bfloat16.
-_LIFT = 2.0**23
+LIFT = 2.0**23
+
+
+def split_words(pair: Sequence[Expr]) -> tuple[Block, list[Expr]]:
+    """Two float32, times `LIFT`, as a word for each of their three bfloat16 parts."""
+
+    def parts(value: Expr) -> list[Expr]:
+        lifted = value * LIFT
+        # Rounded, so that what is left out has either sign. A NaN that this loses stays in the rest.
+        high = scalar.bitcast(lifted, UINT32) + 0x8000
+        rest = lifted - scalar.bitcast(high & _HIGH_HALF, FLOAT32)
+        middle = scalar.bitcast(rest, UINT32)
+        return [high, middle, scalar.bitcast(rest - scalar.bitcast(middle & _HIGH_HALF, FLOAT32), UINT32)]
+
+    words = [low >> 16 | high & _HIGH_HALF for low, high in zip(*map(parts, pair), strict=True)]
+    names = [Var("word", UINT32) for _ in words]
+    return (Assign(tuple(names), tuple(words)),), [*names]
 
 
 def _multiply(kind: str, buffers: tuple[Buffer, Buffer, Buffer], *offsets: Index) -> Block:
@@ -204,19 +220,9 @@ class SplitEngine(HalfEngine):
         return False
 
     def _words(self, pair: Sequence[Expr]) -> tuple[Block, list[Expr]]:
-        def parts(value: Expr) -> list[Expr]:
-            lifted = value * _LIFT
-            # Rounded, so that what is left out has either sign. A NaN that this loses stays in the rest.
-            high = scalar.bitcast(lifted, UINT32) + 0x8000
-            rest = lifted - scalar.bitcast(high & _HIGH_HALF, FLOAT32)
-            middle = scalar.bitcast(rest, UINT32)
-            return [high, middle, scalar.bitcast(rest - scalar.bitcast(middle & _HIGH_HALF, FLOAT32), UINT32)]
-
-        words = [low >> 16 | high & _HIGH_HALF for low, high in zip(*map(parts, pair), strict=True)]
-        names = [Var("word", UINT32) for _ in words]
-        return (Assign(tuple(names), tuple(words)),), [*names]
+        return split_words(pair)
 
     def around(self, steps: Block) -> Block:
         totals = self.sums.buffer
-        lowered = self.sums.each(lambda slot: (Store.at(totals, [slot], Load(totals, [slot]) * _LIFT**-2),))
+        lowered = self.sums.each(lambda slot: (Store.at(totals, [slot], Load(totals, [slot]) * LIFT**-2),))
         return super().around(steps + lowered)

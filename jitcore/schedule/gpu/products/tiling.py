@@ -22,6 +22,8 @@ from jitcore.target import GpuTarget
 _TINY_RESULTS, _TINY_DEPTH = 256, 32
 # Below this many terms in all, tensor cores save less time than their longer kernels take to start.
 _TENSOR_TERMS = 1 << 25
+# With fewer rows or columns, memory sets the pace, and splitting the operands only adds to it.
+_TENSOR_SIDE = 24
 # In cycles: a load from device memory, and one more launch.
 _LATENCY, _LAUNCH = 700, 5000
 _REGISTERS, _BYTES_PER_CYCLE = 1 << 16, 16  # of one compute unit
@@ -114,7 +116,7 @@ class Method(enum.Enum):
 
     SCALAR = 128, 0.06, 32
     HALF = 1300, 0.02, 32  # on tensor cores, like the rest
-    SPLIT = 220, 0.1, 16  # float32 as three bfloat16 parts
+    SPLIT = 170, 0.07, 16  # float32 as three bfloat16 parts
     DOUBLE = 120, 0.1, 16
 
 
@@ -144,6 +146,8 @@ class Tiling:
 def _tensor_method(product: Product, target: GpuTarget) -> Method | None:
     parts, sizes = product.parts, [*map(index.typical, product.sizes)]
     if not target.tensor_cores or not product.multiplies or math.prod(sizes) < _TENSOR_TERMS:
+        return None
+    if min(sizes[1:3]) < _TENSOR_SIDE:
         return None
     if half_bits(parts.left) is not None and half_bits(parts.right) is not None:
         return Method.HALF
@@ -175,7 +179,8 @@ def _candidates(product: Product, target: GpuTarget) -> Iterator[Tiling]:
             *[(8, 16)] * (method is Method.HALF and rounds_to_half(product.parts)),
         ]
         for warps, block in itertools.product([(2, 2), (4, 1), (2, 4), (4, 2)], blocks):
-            tiling = Tiling(method, warps, block, method.value[2])
+            is_deep = block == (8, 16) and depth >= 8 * method.value[2]
+            tiling = Tiling(method, warps, block, method.value[2] * (1 + is_deep))
             if max(tiling.tile) <= tiling.items:
                 yield tiling
 

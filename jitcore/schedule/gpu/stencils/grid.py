@@ -64,6 +64,12 @@ class Grid:
             extents = [index.plain(index.maximum(a, b)) for a, (_, b) in zip(extents, box, strict=True)]
         return extents
 
+    @property
+    def farthest(self) -> Point:
+        """The longest distance of any tap along each dimension."""
+        offsets = (offset for update in self.updates for _, offset in update.taps.values())
+        return tuple(max(map(abs, column)) for column in zip(*offsets, strict=True))
+
     def reach(self, sign: int) -> Point:
         """How far one run of the updates carries a value along each dimension, upwards if `sign` is -1."""
         zero = (0,) * len(self.order)

@@ -10,6 +10,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, dense_strides
 from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, as_expr
 from jitcore.ir.index import Axis
+from jitcore.ir.stage import Stage
 from jitcore.ir.statement import Allocate, Assign, Block, For, Statement, Store, substitute, when
 from jitcore.schedule.gpu.frame import LOCAL_BARRIER, ItemStage
 from jitcore.schedule.gpu.stencils.grid import Grid, Point, Span, Update
@@ -49,19 +50,32 @@ class StencilKernel:
         starts = (tile.var * each - far for tile, each, far in zip(self.tiles, pitch, before, strict=True))
         self.locate = Assign(tuple(self.corner), tuple(starts))
         self.right = [(far, far + each) for far, each in zip(before, pitch, strict=True)]
+        self.margins: dict[Buffer, Buffer] = {}
         self.slots = local_slots(grid, tiling.block)[0]
-        # Items at the ends of the tile look for neighbours beyond it, and may find anything there.
-        offsets = (
-            at
-            for fields in self.exchanges.values()
-            for own in fields.values()
-            for at in outside(tiling.block, own)
-        )
-        self.spare = max((abs(self._neighbour(point)) for point in offsets), default=0)
+        self.spare = tiling.spare(grid.farthest)
         self.local = {
             dtype: Buffer.dense("edges", dtype, [slots * self.size + 2 * self.spare], Space.GROUP)
             for dtype, slots in self.slots.items()
         }
+
+    def saved_margins(self, label: str) -> Block:
+        """On a line, the little that a group reads of its neighbours is copied first, so that it can work in
+        place."""
+        (tile,), ((start, stop),), (side,) = self.tiles, self.right, self.tiling.tile
+        point = Axis.over(side - (stop - start), "k")
+        at = self._on_grid([point.var + scalar.select(point.var < start, 0, as_expr(stop - start))])
+        self.margins = {
+            field: Buffer.dense("margins", field.dtype, [tile.extent, point.extent])
+            for field in self.grid.stored
+        }
+        copies = (
+            Store.at(saved, [tile.var, point.var], Load(field, at, _inside(at, self.grid.box_of(field))))
+            for field, saved in self.margins.items()
+        )
+        return (
+            *map(Allocate, self.margins.values()),
+            Stage((tile, point), (self.locate, *copies), label=label),
+        )
 
     def stage(
         self,
@@ -111,8 +125,18 @@ class StencilKernel:
 
     def _loads(self, field: Buffer, source: Buffer) -> Iterator[tuple[Point, Expr]]:
         for point in self.points:
-            at = self._on_grid(self._in_memory(point))
-            yield point, Load(source, self.grid.indices(field, at), _inside(at, self.grid.box_of(field)))
+            at = self._on_grid(within := self._in_memory(point))
+            is_own = _inside(within, self.right) if field in self.margins else TRUE
+            value: Expr = Load(
+                source, self.grid.indices(field, at), is_own & _inside(at, self.grid.box_of(field))
+            )
+            if field in self.margins:
+                ((start, stop),), (place,) = self.right, map(as_expr, within)
+                slot = place - scalar.select(place < start, 0, as_expr(stop - start))
+                value = scalar.select(
+                    is_own, value, Load(self.margins[field], [self.tiles[0].var, slot], ~is_own)
+                )
+            yield point, value
 
     def _transposed(self, field: Buffer, values: Values, body: list[Statement], is_loading: bool) -> Values:
         """From the arrangement of memory to that of blocks or back, as many lines at a time as there is room

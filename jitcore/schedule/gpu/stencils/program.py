@@ -7,7 +7,8 @@ from collections.abc import Iterator, Set
 
 from jitcore.ir import index
 from jitcore.ir.buffer import Buffer, Space, memory_order
-from jitcore.ir.expr import Index, Var, variables_of
+from jitcore.ir.expr import Index, Var, as_expr, variables_of
+from jitcore.ir.index import Axis
 from jitcore.ir.origin import Label
 from jitcore.ir.stage import Stage, StageProgram
 from jitcore.ir.statement import (
@@ -21,14 +22,15 @@ from jitcore.ir.statement import (
     Statement,
     all_statements,
     map_blocks,
+    reads_of,
     repeat,
     substitute,
     when,
     writes_of,
 )
-from jitcore.schedule.gpu.stencils.grid import as_grid
+from jitcore.schedule.gpu.stencils.grid import Grid, as_grid
 from jitcore.schedule.gpu.stencils.kernel import StencilKernel
-from jitcore.schedule.gpu.stencils.tiling import choose_tiling, exchanges
+from jitcore.schedule.gpu.stencils.tiling import Tiling, choose_tiling, exchanges
 from jitcore.target import GpuTarget
 
 # One group runs a smaller grid's whole loop, and a smaller pipeline is not worth the time to compile.
@@ -97,7 +99,7 @@ def _time_loop(loop: For, defined: Set[Place], target: GpuTarget) -> Block | Non
     if _largest(loop.body) < _LOOP_POINTS or any(isinstance(place, Var) for place in written & defined):
         return None
     body = _without_scalars(loop.body, written)
-    checks = [item for item in body if isinstance(item, Check) and item.reads.isdisjoint(loop.writes)]
+    checks = [item for item in body if isinstance(item, Check) and item.reads.isdisjoint(written)]
     body = tuple(item for item in body if item not in checks)
     grid = as_grid(body, _buffers(written) - _allocated(tuple(all_statements(body))), is_repeated=True)
     if grid is None or not exchanges(grid):
@@ -107,24 +109,39 @@ def _time_loop(loop: For, defined: Set[Place], target: GpuTarget) -> Block | Non
         return None
     if (tiling := choose_tiling(grid, steps, _traffic(body), target)) is None:
         return None
-    # Groups read what their neighbours own, so launches go to and fro between two copies of each field.
+    # After an exception it is open which writes have happened, so every step's checks may come first.
+    first = [For(loop.axis, tuple(checks))] if loop.axis.var in reads_of(checks) else checks
+    return when(as_expr(loop.axis.extent) > 0, (*first, *_launches(loop.axis, grid, tiling, _label(body))))
+
+
+def _launches(time: Axis, grid: Grid, tiling: Tiling, label: str) -> Block:
+    """Groups read what their neighbours own, so pairs of launches go to and fro between two copies of each
+    field."""
+    total, together = time.extent, 1 if len(grid.order) == 1 else 2
+    longest = together * tiling.steps
+    rounds = index.plain(index.maximum(index.ceil_divide(total - longest // 2, longest), 1))
     spares = {
         field: Buffer.dense(field.name, field.dtype, field.shape, order=memory_order(field.strides))
-        for field in grid.stored
+        for field in (grid.stored if together == 2 else ())
     }
-    total = loop.axis.extent
-    pairs = index.maximum(index.ceil_divide(total - tiling.steps, 2 * tiling.steps), 1)
 
     def launch(number: Index, is_back: bool) -> Block:
         first, count = Var("first", lower=0), Var("count", lower=0, upper=tiling.most_steps)
-        each, longer = total // (2 * pairs), total % (2 * pairs)
+        each, longer = total // (together * rounds), total % (together * rounds)
         share = number * each + index.minimum(number, longer), each + index.clamp(longer - number, 0, 1)
         kernel = StencilKernel(grid, tiling, count)
+        saved = () if spares else kernel.saved_margins(label)
         places = (spares, {}) if is_back else ({}, spares)
-        return Assign((first, count), share), kernel.stage(*places, loop.axis.var, first, _label(body))
+        return (
+            Assign((first, count), tuple(map(as_expr, share))),
+            *saved,
+            kernel.stage(*places, time.var, first, label),
+        )
 
-    launches = repeat(index.plain(pairs), lambda n: launch(2 * n, False) + launch(2 * n + 1, True), "pair")
-    return when(total > 0, (*checks, *map(Allocate, spares.values()), *launches))
+    def one_round(number: Index) -> Block:
+        return tuple(item for k in range(together) for item in launch(together * number + k, is_back=k == 1))
+
+    return (*map(Allocate, spares.values()), *repeat(rounds, one_round, "round"))
 
 
 def _pipelines(block: Block, target: GpuTarget) -> Iterator[Statement]:
