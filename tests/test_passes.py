@@ -12,7 +12,7 @@ from jitcore.ir.printer import Printer
 from jitcore.ir.stage import Stage, StageProgram
 from jitcore.ir.statement import Allocate, For, If, Order, all_expressions, all_statements, contains
 
-from .ops.agreement import check_each
+from .ops.agreement import assert_raises_alike, check_each
 from .support import assert_same, check, noise
 
 
@@ -403,3 +403,135 @@ def test_a_check_in_a_branch_only_counts_where_the_branch_is_taken(passes, quick
     at[500] = -51
     with pytest.raises(IndexError, match="index -51"):
         jitted(noise(50), at)
+
+
+def test_a_last_value_is_taken_before_its_element_is_overwritten(passes):
+    def drained(x):
+        last = 0.0
+        for i in range(len(x)):
+            last = x[i]
+            x[i] = 0
+        return last
+
+    check(drained, noise(1000), exact=True)
+    assert not passes.orders
+
+
+def remembered_row(x, count):
+    row, out = np.empty(len(x)), np.zeros((5, len(x)))
+    for step in range(count):
+        if step > 0:
+            out[step] = row
+        row[:] = x * step
+    return out
+
+
+def last_row(x, count):
+    row = np.empty(len(x))
+    for step in range(count):
+        row[:] = x * step
+    return row + 1
+
+
+def row_from_a_branch(x, count):
+    row = np.empty(len(x))
+    if count > 0:
+        row[:] = x * x.max()
+    return row + 1
+
+
+@pytest.mark.parametrize("function", [remembered_row, last_row, row_from_a_branch])
+def test_an_empty_array_keeps_what_a_loop_or_a_branch_stores(function):
+    check(function, noise(50), 5, exact=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda table, at: table[0][at][::-1] * 2,
+        lambda table, at: np.ascontiguousarray(table[:, at]),
+        lambda table, at: table[at].T.copy(),
+        lambda table, at: np.cumsum(table[0][at][::-1]),
+    ],
+)
+def test_no_index_is_used_ahead_of_its_check(function):
+    at = np.arange(300)
+    check(function, whole(300, 300), at, exact=True)
+    at[-1] = 1 << 44
+    assert_raises_alike(function, whole(300, 300), at)
+
+
+def test_a_check_shares_its_pass_with_the_gather(passes):
+    check(lambda parents: parents[parents], np.arange(300) // 2, exact=True)
+    assert sum(isinstance(item, Stage) for item in passes.statements) == 1
+
+
+def test_an_alternating_field_may_be_shorter_than_its_border(passes):
+    def folded(u, steps):
+        for _ in range(steps):
+            u[40:] = u[:-40] * 0.5 + u[40:][::-1]
+
+    check_each(folded, [(noise(rows, 50), 6) for rows in (200, 210, 220, 2, 39)], exact=True)
+    assert "alternate_buffers" in passes.changed
+
+
+def test_a_moving_probe_of_a_time_loop_keeps_its_order():
+    def probed(u, mean, steps):
+        v = u.copy()
+        for step in range(steps):
+            v[1:-1] = 0.3 * (u[:-2] + u[2:] + u[1:-1])
+            u[1:-1] = 0.3 * (v[:-2] + v[2:] + v[1:-1])
+            mean[:] = 0.5 * mean + u[800 - 20 * step]
+
+    check(probed, noise(900, 400), np.zeros(400), 40, exact=True)
+
+
+def test_a_pipeline_checks_the_rows_that_it_does_not_need(passes):
+    def blurred(table, at):
+        image = np.sqrt(abs(np.sin(table[at])))
+        return image[1:-2] + image[2:-1] * image[3:]
+
+    at = np.arange(700 * 800).reshape(700, 800) % 100
+    check(blurred, noise(100), at)
+    assert "fold_pipelines" in passes.changed
+    at[0, 5] = 100
+    assert_raises_alike(blurred, noise(100), at)
+
+
+def squares_after_cleaning(x):
+    total = x.sum(axis=0)
+    x[:] = np.where(np.isfinite(x), x, 0)
+    return total, ((x - 1) ** 2).sum(axis=0)
+
+
+def squares_about_a_finite_centre(x):
+    total = x.sum(axis=0)
+    return ((x - np.where(np.isfinite(total), total / len(x), 0)) ** 2).sum(axis=0)
+
+
+@pytest.mark.parametrize("function", [squares_after_cleaning, squares_about_a_finite_centre])
+def test_squares_in_a_shared_pass_take_no_nan_from_the_sum(function, passes):
+    x = noise(3000, 500)
+    x[5, 5], x[5:7, 6] = np.nan, (np.inf, -np.inf)
+    check_each(function, [(x,)])
+    assert "share_passes" in passes.changed
+
+
+def test_a_tally_may_subtract_or_add_several_terms(passes):
+    def tally(x, counts, totals):
+        for i in range(len(x)):
+            weight = np.exp(x[i])
+            slot = int(weight * 3 + x[i] * x[i])
+            counts[slot] -= slot
+            totals[slot] = totals[slot] + weight + weight * x[i]
+
+    check(tally, noise(1000), np.zeros(40, int), np.zeros(40))
+    assert passes.orders == {Order.ACCUMULATION}
+
+
+def test_positions_compare_with_the_largest_integers():
+    def masked(x, limit):
+        at = np.arange(len(x))
+        return np.where(at > limit, x, 0), np.where(at <= limit, x, 0).sum()
+
+    check_each(masked, [(whole(100), limit) for limit in (-(2**63), 2**63 - 1, 5)], exact=True)

@@ -25,6 +25,7 @@ from jitcore.ir.expr import (
     as_expr,
     is_apply,
     remembered,
+    walk,
 )
 
 Terms = dict[Expr, int]
@@ -352,6 +353,17 @@ def interval(value: Index) -> tuple[int, int]:
 
 def is_in_count_range(value: Index) -> Expr:
     return less_equal(-COUNT_RANGE, value) & less_equal(value, COUNT_RANGE)
+
+
+def may_overflow(value: Expr) -> bool:
+    """Whether arithmetic that the compiler made up, like the gap between the sides of a comparison, has an
+    integer of the user's in it that could be near the limits of 64 bits. No size or product of sizes is."""
+
+    def is_wide(node: Expr) -> bool:
+        return node.dtype is INDEX and max(map(abs, interval(node))) > COUNT_RANGE
+
+    sources = (node for node in walk([value], is_wide) if isinstance(node, Var) or is_apply(node, "cast"))
+    return any("typical" not in node.facts for node in sources)
 
 
 def is_small_step(value: Index) -> bool:

@@ -27,6 +27,15 @@ def accesses(block: Iterable[Statement]) -> Iterator[Access]:
             yield Access(statement.buffer, statement.indices, True)
 
 
+def is_inside(element: Load) -> bool:
+    """Whether the element exists whatever the guard, and whatever has been checked so far.
+
+    The bounds of a variable hold from where it is set, so this only speaks for places where they all are.
+    """
+    pairs = zip(element.indices, element.buffer.shape, strict=True)
+    return all(index.proves(item >= 0) and index.proves(item < extent) for item, extent in pairs)
+
+
 def conflict(first: Statement, second: Statement) -> bool:
     """Whether the order of two statements may matter."""
     return not (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.combiner import Combiner
@@ -14,8 +14,8 @@ from jitcore.ir.expr import FALSE, TRUE, Apply, Expr, Load, Var, is_apply, loads
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Reduction
 from jitcore.ir.statement import Assign, Block, For, Place, Statement, writes_of
+from jitcore.lower.dependence import is_inside
 from jitcore.lower.recurrences import Step, joint_combiner, steps_of
-from jitcore.lower.registers import is_inside
 
 # Keeping track of positions makes each step dearer, which only vectors and threads pay back.
 _FEWEST_CANDIDATES = 64
@@ -51,7 +51,7 @@ def as_folds(loop: For, carried: Set[Place]) -> tuple[Block, Reduction, Assign] 
             return None
         choices.setdefault(condition, {})[var] = new
     for condition, values in choices.items():
-        if (fold := _choosing(condition, values, loop, carried)) is None:
+        if (fold := _choosing(condition, values, replace(loop, body=body), carried)) is None:
             return None
         folds.append(fold)
     if not folds:
@@ -149,7 +149,7 @@ def _conjuncts(condition: Expr) -> Iterator[Expr]:
 
 
 def _choosing(condition: Expr, values: dict[Var, Expr], loop: For, carried: Set[Place]) -> _Fold | None:
-    """Variables that take `values` whenever `condition` holds."""
+    """Variables that take `values` whenever `condition` holds, in a `loop` without its state."""
     tests = [item for item in _conjuncts(condition) if not item.variables.isdisjoint(carried)]
     is_steady = all(not new.buffers and new.variables.isdisjoint(loop.writes) for new in values.values())
     if not tests and is_steady:

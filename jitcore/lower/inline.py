@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import bisect
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from jitcore.ir import index, scalar
@@ -18,7 +18,7 @@ from jitcore.ir.expr import TRUE, Const, Expr, Load, Var, as_expr, is_apply, loa
 from jitcore.ir.index import Axis
 from jitcore.ir.origin import Label
 from jitcore.ir.stage import Stage, StageProgram
-from jitcore.ir.statement import Allocate, Block, For, Place, Statement, Store, While, all_statements
+from jitcore.ir.statement import Allocate, Block, For, Place, Statement, Store, While
 from jitcore.lower import dependence
 from jitcore.lower.short_axes import is_short
 
@@ -72,6 +72,20 @@ def _as_producer(statement: Statement) -> Store | None:
     return store if [extents.get(item) for item in store.indices] == list(store.buffer.shape) else None
 
 
+def _producers(block: Block) -> Iterator[tuple[Store, Statement]]:
+    """The stores and their statements that come before every read, because they are the first to use what
+    their own block allocates. What a loop or a branch stores in an `np.empty` from outside it does not."""
+    untouched: set[Place] = set()
+    for statement in block:
+        untouched -= statement.reads
+        if (store := _as_producer(statement)) and store.buffer in untouched:
+            yield store, statement
+        if isinstance(statement, Allocate) and not statement.resize:
+            untouched.add(statement.buffer)
+        for inner in statement.blocks:
+            yield from _producers(inner)
+
+
 def _only_widens(value: Expr) -> bool:
     """Or subtracts a zero point as well."""
     is_shifted = is_apply(value, "subtract") and isinstance(value.operands[1], Const)
@@ -95,7 +109,7 @@ class _Plan:
         self.dropped: set[Statement] = set()
         self.copied_for: collections.Counter[_Site] = collections.Counter()
         pinned |= {buffer for site in self.sites for buffer in site.statement.sources}
-        producers = {found: item for item in all_statements(body) if (found := _as_producer(item))}
+        producers = dict(_producers(body))
         for site in reversed(self.sites):
             store = site.statement
             if isinstance(store, Store) and store in producers and store.buffer not in pinned:

@@ -21,10 +21,12 @@ from jitcore.ir.statement import (
     Allocate,
     Assign,
     Block,
+    Check,
     For,
     Place,
     Statement,
     all_statements,
+    contains,
     map_blocks,
     relocate,
     when,
@@ -109,6 +111,8 @@ def _fused(stages: list[Stage], local: list[Buffer], target: CpuTarget) -> Block
     for number, rows in reversed(list(enumerate(grid))):
         gaps = [(later, gap) for later in grid[number + 1 :] for gap in later.distances(rows)]
         first[rows] = min([first[later] + gap for later, gap in gaps], default=0)
+        if contains([rows.statement], Check):  # which can fail in rows that nothing reads
+            first[rows] = min(first[rows], 0)
         lead[rows] = max([lead[later] + gap for later, gap in gaps], default=0)
         private = {item.buffer for item in all_statements([rows.statement]) if isinstance(item, Allocate)}
         is_seen = any(isinstance(p, Buffer) and p not in (*local, *private) for p in rows.statement.writes)

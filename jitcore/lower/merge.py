@@ -9,12 +9,12 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, memory_order
-from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, loads_in
+from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, loads_in, walk
 from jitcore.ir.origin import Label
 from jitcore.ir.stage import Reduction, Stage, StageProgram, as_product, make_stage, reduces_columns, work
 from jitcore.ir.statement import (
@@ -35,7 +35,6 @@ from jitcore.ir.statement import (
     map_blocks,
     map_statements,
     relocate,
-    writes_of,
 )
 from jitcore.lower import dependence
 
@@ -127,10 +126,32 @@ def _merge(first: Stage, second: Stage, parallelism: int) -> Stage | None:
         aligned = second.reindexed(
             first.axes[:count] + second.axes[count:], first.positions[:count] + second.positions[count:]
         )
-        accesses = itertools.product({*dependence.accesses([first])}, {*dependence.accesses([aligned])})
-        if dependence.independent(first.positions[:count], accesses, first.writes | aligned.writes):
+        if _may_interleave(first.positions[:count], first, aligned):
             return _join(first, aligned, count, complete)
     return None
+
+
+def _may_interleave(positions: Sequence[Var], first: Statement, second: Statement) -> bool:
+    """Whether `second` can have its turn at each of the `positions` as soon as `first` has had its own."""
+    varying, later = first.writes | second.writes, {*dependence.accesses([second])}
+    if not dependence.independent(
+        positions, itertools.product({*dependence.accesses([first])}, later), varying
+    ):
+        return False
+    checks = [item for item in all_statements([first]) if isinstance(item, Check)]
+    if not checks or all(dependence.is_inside(Load(item.buffer, item.indices)) for item in later):
+        return True
+    # A check only vouches for its own point, so an address must not come from what another point tests.
+    tested = walk((check.condition for check in checks), lambda node: not isinstance(node, Load))
+    assigned = (item for item in all_statements([second]) if isinstance(item, Assign))
+    sources = loads_in([*(at for item in later for at in item.indices), *all_expressions(assigned)])
+    pairs = (
+        (replace(checked, writes=True), dependence.Access(load.buffer, load.indices, False))
+        for checked in dependence.accesses(checks)
+        for load in sources
+        if load.indices != checked.indices
+    )
+    return {*tested}.isdisjoint(positions) and dependence.independent(positions, pairs, varying)
 
 
 def _is_tiled(stage: Stage) -> bool:
@@ -156,11 +177,11 @@ def _merge_into_loop(first: Statement, second: Statement) -> For | None:
     sees_state = any(isinstance(place, Var) for place in stage.reads & loop.writes - {*stage.positions})
     if not shared or sees_state or contains(loop.body, Stage, For, While, If, Callback, Allocate):
         return None
-    body = stage.reindexed([loop.axis], [loop.axis.var]).body
-    accesses = itertools.product({*dependence.accesses(loop.body)}, {*dependence.accesses(body)})
-    if not dependence.independent([loop.axis.var], accesses, loop.writes | writes_of(body)):
+    aligned = stage.reindexed([loop.axis], [loop.axis.var])
+    earlier, later = (loop, aligned) if loop is first else (aligned, loop)
+    if not _may_interleave([loop.axis.var], earlier, later):
         return None
-    return replace(loop, body=loop.body + body if loop is first else body + loop.body)
+    return replace(loop, body=earlier.body + later.body)
 
 
 def _inner_extents(stage: Stage) -> set[tuple[Index, ...]]:

@@ -22,7 +22,15 @@ Box = list[tuple[Index, Index]]  # the start and the count along each axis
 
 
 def around(box: Box, shape: Sequence[Index]) -> Iterator[Box]:
-    """The slabs that make up the rest of an array."""
+    """The slabs that make up the rest of an array.
+
+    The box may stick out, since an empty slice can start beyond the end and a check may be yet to come.
+    """
+    starts = [index.clamp(start, 0, extent) for (start, _), extent in zip(box, shape, strict=True)]
+    box = [
+        (start, index.clamp(count, 0, extent - start))
+        for start, (_, count), extent in zip(starts, box, shape, strict=True)
+    ]
     for axis, ((start, count), extent) in enumerate(zip(box, shape, strict=True)):
         for part in ((0, start), (start + count, index.plain(extent - start - count))):
             yield [*box[:axis], part, *((0, whole) for whole in shape[axis + 1 :])]
@@ -93,10 +101,5 @@ def _overwritten(buffer: Buffer, later: Block) -> Box | None:
             is_known = variables_of(n for pair in box for n in pair).isdisjoint(writes_of(later[:position]))
             is_most = index.typical(stage.points) * 2 > index.typical(buffer.size)
             if is_known and is_most:
-                # An empty slice may start beyond the end.
-                starts = [index.clamp(start, 0, n) for (start, _), n in zip(box, buffer.shape, strict=True)]
-                return [
-                    (start, index.clamp(count, 0, extent - start))
-                    for start, (_, count), extent in zip(starts, box, buffer.shape, strict=True)
-                ]
+                return box
     return None

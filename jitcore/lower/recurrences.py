@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitcore.ir import scalar
 from jitcore.ir.combiner import Combiner
@@ -152,6 +152,12 @@ class Update:
     store: Store
     combiner: Combiner
     term: Expr
+
+    @property
+    def merging(self) -> Store:
+        """The store written over `term`, which the user's `old + a + b` or `old - a` is not."""
+        old = Load(self.store.buffer, self.store.indices, self.store.guard)
+        return replace(self.store, value=self.combiner([old], [self.term])[0])
 
 
 @dataclass(frozen=True)

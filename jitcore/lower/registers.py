@@ -29,6 +29,7 @@ from jitcore.ir.statement import (
     map_statements,
 )
 from jitcore.lower import dependence
+from jitcore.lower.dependence import is_inside
 
 # Iterations that a stored value is remembered for.
 _FURTHEST = 4
@@ -157,15 +158,6 @@ def shorten_chains(loop: For, carried: Set[Place]) -> For:
 
     rewriter = scalar.Rewriter(rule, lambda node: not node.variables.isdisjoint(carried))
     return replace(loop, body=map_expressions(loop.body, rewriter))
-
-
-def is_inside(element: Load) -> bool:
-    """Whether the element exists whatever the guard, and whatever has been checked so far.
-
-    The bounds of a variable hold from where it is set, so this only speaks for places where they all are.
-    """
-    pairs = zip(element.indices, element.buffer.shape, strict=True)
-    return all(index.proves(item >= 0) and index.proves(item < extent) for item, extent in pairs)
 
 
 def _stays_put(element: Load, loop: For) -> bool:

@@ -14,7 +14,7 @@ from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply, loads_in, va
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, StageProgram
 from jitcore.ir.statement import Block, Statement, Store, all_statements, map_blocks, map_expressions
-from jitcore.lower.registers import is_inside
+from jitcore.lower.dependence import is_inside
 from jitcore.lower.scalars import tidy_scalars
 
 # The work is repeated for the elements that are left out: in vectors for a reduction, else one at a time.

@@ -145,6 +145,7 @@ class _Group:
         if part is None or not self._fits((part,)):
             return False
         self.inside.append(part)
+        self.sums = {key: sums for key, sums in self.sums.items() if key[0].buffers.isdisjoint(part.writes)}
         return True
 
     def _add_reduction(self, stage: Stage) -> bool:
@@ -173,12 +174,15 @@ class _Group:
             gap, results = term[0] - centre, (Var("rest", mean.dtype), Var("squares", mean.dtype))
             both = Reduction(reduction.combiner.beside(reduction.combiner), (gap, gap * gap), results)
             partials = [partial(mean), partial(mean)]
-            body: Block = (Assign.one(centre, mean), replace(part, reduction=both))
+            centring = Assign.one(centre, scalar.select(scalar.is_finite(mean), mean, 0))
+            body: Block = (centring, replace(part, reduction=both))
             total, rest, squares = (Load(buffer, [again.var, *at]) for buffer in (sums, *partials))
             size = scalar.cast(count, mean.dtype)
             shift, far = total / size - square[1], total - square[1]
             exact = squares + shift * (rest + rest + size * shift)
-            values: tuple[Expr, ...] = (scalar.select(scalar.is_finite(total), exact, far * far),)
+            # Infinities of both signs sum to NaN, but their squares do not.
+            unbounded = scalar.select(scalar.is_finite(square[1]), squares, far * far)
+            values: tuple[Expr, ...] = (scalar.select(scalar.is_finite(total), exact, unbounded),)
         else:
             results = tuple(Var(var.name, var.dtype) for var in reduction.results)  # type: ignore[assignment]
             partials = [*map(partial, results)]

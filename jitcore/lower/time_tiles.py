@@ -8,6 +8,7 @@ computed once, by the same operations as before, and threads meet twice per grou
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
@@ -36,7 +37,7 @@ from jitcore.ir.statement import (
     when,
     writes_of,
 )
-from jitcore.lower.dependence import accesses
+from jitcore.lower.dependence import accesses, independent
 from jitcore.lower.rows import Rows, as_rows, estimated
 from jitcore.target import CpuTarget
 
@@ -117,11 +118,21 @@ def _tiled(loop: For, defined: Set[Place], target: CpuTarget) -> Block | None:
     for side in (0, -1):
         grid = as_rows(others, written, side, loop.axis.var)
         axes = [rows.axis for rows in grid or () if rows.axis]
-        if grid and axes and variables_of(axis.extent for axis in axes).isdisjoint(loop.writes):
+        is_steady = variables_of(axis.extent for axis in axes).isdisjoint(loop.writes)
+        if grid and axes and is_steady and all(_keeps_its_order(rows, loop) for rows in grid):
             tiled = _Tiling(loop, body, grid, defined, target).loops(_SHORTEST_RUN if side else 1)
             if tiled:
                 return (*allocations, *tiled)
     return None
+
+
+def _keeps_its_order(rows: Rows, loop: For) -> bool:
+    """The steps of a statement whose one row moves with time fall to different tasks, in any order."""
+    if variables_of([rows.fixed]).isdisjoint(loop.writes):
+        return True
+    shared = {touch.buffer for touch in rows.touches}
+    own = {access for access in accesses([rows.statement]) if access.buffer not in shared}
+    return independent([loop.axis.var], itertools.product(own, own), loop.writes)
 
 
 class _Tiling:

@@ -103,7 +103,7 @@ def in_chunks(tally: Accumulation) -> Block:
         point = Axis.over(index.minimum(_CHUNK, last.extent - number * _CHUNK), last.var.name)
         noting = (Store.at(buffer, [point.var], part) for part, buffer in notes.items())
         noted = scalar.replacement({part: Load(buffer, [point.var]) for part, buffer in notes.items()})
-        applying = map_expressions(tuple(update.store for update in tally.updates), noted)
+        applying = map_expressions(tuple(update.merging for update in tally.updates), noted)
         loops = Stage((point,), (*tally.before, *noting)), For(point, applying)
         return substitute(loops, {last.var: number * _CHUNK + point.var})
 

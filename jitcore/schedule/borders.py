@@ -69,7 +69,7 @@ def _tests(stage: Stage) -> list[_Test]:
         slack = right - left - (node.operation == "less")
         moving = [*slack.variables & stage.writes]
         parts = index.linear_in(slack, moving[0]) if len(moving) == 1 and moving[0] in axes else None
-        if parts is None or not isinstance(parts[0], int) or slack.buffers:
+        if parts is None or not isinstance(parts[0], int) or slack.buffers or index.may_overflow(slack):
             continue
         (slope, rest), axis = parts, axes[moving[0]]
         holds, fails = {"minimum": (left, right), "maximum": (right, left)}.get(

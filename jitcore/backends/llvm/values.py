@@ -300,7 +300,8 @@ class ValueWriter:
             or node.operands[0].dtype is not INDEX
         ):
             return None
-        parts = index.linear_in(node.operands[1] - node.operands[0], Lane(node.lanes))
+        slack = node.operands[1] - node.operands[0]
+        parts = None if index.may_overflow(slack) else index.linear_in(slack, Lane(node.lanes))
         if parts is None or not isinstance(parts[0], int) or abs(parts[0]) > 1 << 20:
             return None
         slope, reach = parts[0], abs(parts[0]) * node.lanes + 1
