@@ -85,6 +85,12 @@ def test_nested_loop_bounds_are_proved():
     assert index.minimum(J, N) is J
 
 
+def test_a_product_with_a_quotient_is_bounded_from_both_sides():
+    expr = N * ((N + I) // 2)
+    lower, upper = (index.bound_over(expr, {N}, side) for side in (False, True))
+    assert all(value_at(lower, at) <= value_at(expr, at) <= value_at(upper, at) for at in POINTS)
+
+
 def test_reshaping_dense_memory_leaves_no_division():
     position = Axis.over(60 * N).var
     assert index.dot(index.unravel(position, (N, 3, 4, 5)), (60, 20, 5, 1)) is position

@@ -535,3 +535,37 @@ def test_positions_compare_with_the_largest_integers():
         return np.where(at > limit, x, 0), np.where(at <= limit, x, 0).sum()
 
     check_each(masked, [(whole(100), limit) for limit in (-(2**63), 2**63 - 1, 5)], exact=True)
+
+
+def test_a_shrinking_temporary_has_room_at_symbolic_sizes():
+    def tails(a):
+        total = 0.0
+        for i in range(3):
+            total = total * 0.5 + np.cumsum(a[(len(a) + i) // 2 :], axis=0)[::-1].max(axis=0).sum()
+        return total
+
+    check_each(tails, [(whole(*shape, dtype="f8"),) for shape in [(10, 30), (12, 40), (400, 500)]])
+
+
+def quotients(x):
+    return (x // np.arange(len(x), 0, -1)).sum()
+
+
+def remainders(x):
+    for i in range(len(x)):
+        x[i] %= len(x) - i
+
+
+def triangle_of_quotients(x):
+    out = np.zeros_like(x)
+    for i in range(len(x)):
+        code = x[0]
+        for j in range(i):
+            code = code * 3 + x[j] // (i - j)
+        out[i] = code
+    return out
+
+
+@pytest.mark.parametrize("function", [quotients, remainders, triangle_of_quotients])
+def test_idle_lanes_do_not_divide_by_zero(function):
+    check_each(function, [(np.arange(n) * 7 + 1000,) for n in (13, 101, 103)], exact=True)

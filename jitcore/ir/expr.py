@@ -290,6 +290,12 @@ def is_apply(expr: Index, *operations: str) -> bool:
     return isinstance(expr, Apply) and expr.operation in operations
 
 
+def can_trap(expr: Expr) -> bool:
+    """An integer division. What keeps its divisor from zero may have been simplified away by the bounds of
+    variables, so it is only safe where it was written."""
+    return is_apply(expr, "quotient", "remainder")
+
+
 def variables_of(values: Iterable[Index]) -> frozenset[Var]:
     return _union([value.variables for value in values if isinstance(value, Expr)])
 

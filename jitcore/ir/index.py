@@ -481,13 +481,14 @@ def _bound_term(term: Expr, known: frozenset[Var] | set[Var], upper: bool) -> In
         return None if inner is None else inner // term.operands[1]
     weakest, strongest = (maximum, minimum) if upper else (minimum, maximum)
     best: Index | None = None
-    for cases in _bounds_of(term, upper)[1]:
+    scale, alternatives = _bounds_of(term, upper)
+    for cases in alternatives:
         bounds = [bound for case in cases if (bound := bound_over(case, known, upper)) is not None]
         # The limits of the type itself are true bounds, but say nothing.
         if len(bounds) == len(cases) and not any(
             isinstance(b, int) and abs(b) in _TYPE_LIMITS for b in bounds
         ):
-            bound = weakest(bounds[0], bounds[-1])
+            bound = weakest(bounds[0], bounds[-1]) // scale
             best = bound if best is None else strongest(best, bound)
     return best
 
