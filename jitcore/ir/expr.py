@@ -290,9 +290,9 @@ def is_apply(expr: Index, *operations: str) -> bool:
     return isinstance(expr, Apply) and expr.operation in operations
 
 
-def can_trap(expr: Expr) -> bool:
-    """An integer division. What keeps its divisor from zero may have been simplified away by the bounds of
-    variables, so it is only safe where it was written."""
+def is_division(expr: Expr) -> bool:
+    """One of integers, which can trap: the bounds of variables may have simplified away what keeps its
+    divisor from zero, so it is only safe where it was written."""
     return is_apply(expr, "quotient", "remainder")
 
 

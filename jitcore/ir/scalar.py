@@ -35,6 +35,7 @@ from jitcore.ir.expr import (
     as_expr,
     is_apply,
     is_deep,
+    is_division,
     remembered,
     walk,
 )
@@ -442,6 +443,11 @@ def guarded(guard: Expr) -> Rewriter:
         return rebuild(node, [*node.indices, node.guard & guard])
 
     return Rewriter(rule, lambda node: bool(node.buffers) and guard is not TRUE)
+
+
+def may_trap(roots: Iterable[Expr]) -> bool:
+    """Whether `roots` must not be evaluated where they would not have been."""
+    return any(map(is_division, walk(roots)))
 
 
 def cost(roots: Iterable[Expr]) -> int:

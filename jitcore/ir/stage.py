@@ -47,8 +47,8 @@ class Reduction:
 class Stage(Statement):
     """Runs `body` at every point of `axes`, in any order. What it assigns or allocates is each point's own.
 
-    The axes are listed from outermost to innermost in memory, and no extent depends on another axis.
-    The points of a `coarse` stage are shares of some larger work, which are only good for threads.
+    The axes are listed from outermost to innermost in memory, and no extent is negative or depends on
+    another axis. The points of a `coarse` stage are shares of some larger work, only good for threads.
     """
 
     axes: tuple[Axis, ...]
@@ -106,6 +106,13 @@ class Stage(Statement):
         (moved,) = substitute((self,), dict(zip(self.positions, positions, strict=True)))
         assert isinstance(moved, Stage)
         return replace(moved, axes=tuple(axes))
+
+
+def axes_of(statement: Statement) -> tuple[Axis, ...]:
+    """Those of a stage or a `For`. Other statements have none."""
+    if isinstance(statement, For):
+        return (statement.axis,)
+    return statement.axes if isinstance(statement, Stage) else ()
 
 
 def make_stage(
@@ -207,8 +214,7 @@ def work(statement: Statement, known: frozenset[Var] | None = None) -> Index:
             total = total + work(inner, known)
     if isinstance(statement, While):
         return index.plain(total * _TYPICAL_REPEATS)
-    axes = statement.axes if isinstance(statement, Stage) else ()
-    for _, extent in (statement.axis,) if isinstance(statement, For) else axes:
+    for _, extent in axes_of(statement):
         exact = known is not None and as_expr(extent).variables <= known
         total = total * (extent if exact else max(index.typical(extent), 1))
     return index.plain(total)

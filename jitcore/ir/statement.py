@@ -349,6 +349,11 @@ def reads_of(block: Iterable[Statement]) -> frozenset[Place]:
     return frozenset[Place]().union(*(statement.reads for statement in block))
 
 
+def reads_in(*expressions: Expr) -> frozenset[Place]:
+    """What a statement reads by evaluating `expressions`."""
+    return Assign((), expressions).reads
+
+
 def writes_of(block: Iterable[Statement]) -> frozenset[Place]:
     return frozenset[Place]().union(*(statement.writes for statement in block))
 
@@ -403,6 +408,11 @@ def relocate(block: Block, moves: Mapping[Buffer, Callable[[tuple[Expr, ...]], L
 
     loads = scalar.Rewriter(load, lambda node: not node.buffers.isdisjoint(moves))
     return map_statements(map_expressions(block, loads), store) if moves else block
+
+
+def shifted(buffer: Buffer, corner: Sequence[Index]) -> Callable[[tuple[Expr, ...]], Load]:
+    """A move for `relocate`, to the part of `buffer` that starts at `corner`."""
+    return lambda indices: Load(buffer, [start + at for start, at in zip(corner, indices, strict=True)])
 
 
 def when(condition: Expr | bool, body: Iterable[Statement], otherwise: Iterable[Statement] = ()) -> Block:

@@ -6,8 +6,6 @@ leaves alone is copied to the second buffer once, beforehand.
 
 from __future__ import annotations
 
-import functools
-
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space, memory_order
 from jitcore.ir.expr import TRUE, Expr, Index, Load, variables_of
@@ -25,6 +23,7 @@ from jitcore.ir.statement import (
     map_blocks,
     relocate,
     repeat,
+    shifted,
     substitute,
     when,
     writes_of,
@@ -74,10 +73,6 @@ def _copy_back(loop: For, position: int) -> tuple[Buffer, Buffer, tuple[Index, .
     return (field, source, corner) if is_own and is_steady and is_alone and is_most and is_plain else None
 
 
-def _shifted(buffer: Buffer, corner: tuple[Index, ...], indices: tuple[Expr, ...]) -> Load:
-    return Load(buffer, [at + start for at, start in zip(indices, corner, strict=True)])
-
-
 def _copy(target: Buffer, source: Buffer, box: Box) -> Block:
     axes = [Axis.over(count) for _, count in box]
     at = [start + axis.var for (start, _), axis in zip(box, axes, strict=True)]
@@ -105,10 +100,8 @@ def _alternating(loop: For) -> Block:
             moves = {}
             for copied_at, (field, source, corner) in copies.items():
                 old, new = (spares[field], field) if is_back else (field, spares[field])
-                moves[source] = functools.partial(_shifted, new, corner)
-                moves[field] = functools.partial(
-                    _shifted, new if number > copied_at else old, (0,) * len(corner)
-                )
+                moves[source] = shifted(new, corner)
+                moves[field] = shifted(new if number > copied_at else old, [0] * len(corner))
             if number not in copies and not (isinstance(statement, Allocate) and statement.buffer in sources):
                 body += relocate((statement,), moves)
         return substitute(tuple(body), {loop.axis.var: position})

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import INDEX, INT64
-from jitcore.ir.expr import Expr, Var, is_apply, walk
+from jitcore.ir.expr import Expr, Var
 from jitcore.ir.stage import Stage
 from jitcore.ir.statement import (
     Assign,
@@ -66,7 +66,7 @@ def without_branch(branch: If, outer: Set[Place]) -> Block:
                 known, careful = scalar.substitution(values), scalar.guarded(is_taken)
                 condition, *details = (careful(known(expr)) for expr in check.expressions)
                 checks.append(Check(~is_taken | condition, check.failure, tuple(details)))
-    if checks and not _may_trap(all_expressions(checks)):
+    if checks and not scalar.may_trap(all_expressions(checks)):
         chosen = forward_values(
             If(branch.condition, _unchecked(branch.then), _unchecked(branch.otherwise)), outer
         )
@@ -81,10 +81,6 @@ def _unchecked(block: Block) -> Block:
     return tuple(statement for statement in block if not isinstance(statement, Check))
 
 
-def _may_trap(roots: Iterable[Expr]) -> bool:
-    return any(is_apply(node, "quotient", "remainder") for node in walk(roots))
-
-
 def _as_selection(branch: If, outer: Set[Place]) -> Statement:
     if sum(map(len, branch.blocks)) > _BRANCH_COST:
         return branch
@@ -93,7 +89,11 @@ def _as_selection(branch: If, outer: Set[Place]) -> Statement:
         return branch
     changed = sorted((var for var in {*then, *otherwise} if var in outer), key=lambda var: var.serial)
     roots = [arm[var] for arm in (then, otherwise) for var in changed if var in arm]
-    if _may_trap(roots) or scalar.cost(roots) > _BRANCH_COST or any(var.dtype is INDEX for var in changed):
+    if (
+        scalar.may_trap(roots)
+        or scalar.cost(roots) > _BRANCH_COST
+        or any(var.dtype is INDEX for var in changed)
+    ):
         return branch
     taken, skipped = scalar.guarded(branch.condition), scalar.guarded(~branch.condition)
     values = (

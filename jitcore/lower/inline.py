@@ -9,15 +9,14 @@ from __future__ import annotations
 
 import bisect
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, Space
 from jitcore.ir.expr import TRUE, Const, Expr, Load, Var, as_expr, is_apply, loads_in, walk
-from jitcore.ir.index import Axis
 from jitcore.ir.origin import Label
-from jitcore.ir.stage import Stage, StageProgram
+from jitcore.ir.stage import Stage, StageProgram, axes_of
 from jitcore.ir.statement import Allocate, Block, For, Place, Statement, Store, While
 from jitcore.lower import dependence
 from jitcore.lower.short_axes import is_short
@@ -58,17 +57,13 @@ def inline_producers(program: StageProgram, widens_freely: bool = False) -> Stag
     return StageProgram(program.signature, plan.rewrite(program.body))
 
 
-def _axes_of(loop: Statement) -> Iterable[Axis]:
-    return loop.axes if isinstance(loop, Stage) else [loop.axis] if isinstance(loop, For) else []
-
-
 def _as_producer(statement: Statement) -> Store | None:
     """The store of a statement that does nothing but fill a whole temporary."""
     body = statement.body if isinstance(statement, Stage) and not statement.reduction else (statement,)
     store = body[0] if len(body) == 1 else None
     if not isinstance(store, Store) or store.buffer.space is not Space.TEMPORARY or store.guard is not TRUE:
         return None
-    extents = dict[Expr, object](_axes_of(statement)) | {as_expr(0): 1}
+    extents = dict[Expr, object](axes_of(statement)) | {as_expr(0): 1}
     return store if [extents.get(item) for item in store.indices] == list(store.buffer.shape) else None
 
 
@@ -181,11 +176,11 @@ class _Plan:
         evaluations = 0.0
         for use in uses:
             loops = [loop for loop in use.site.loops if loop not in outside]
-            positions = {axis.var for loop in loops for axis in _axes_of(loop)}
+            positions = {axis.var for loop in loops for axis in axes_of(loop)}
             extents, repeats = [], 1
             for loop in loops:
                 repeats *= index.TYPICAL_SIZE if isinstance(loop, While) else 1
-                for var, extent in _axes_of(loop):
+                for var, extent in axes_of(loop):
                     extents.append(max(index.typical(extent), 1))
                     moved = [item.variables & positions for item in use.indices if var in item.variables]
                     # A user's loop that only shifts another position reads the same elements again.
@@ -245,7 +240,7 @@ class _Plan:
                     )
                     if not same_element and not dependence.disjoint(load.indices, written):
                         whole = index.typical(store.buffer.size) * 2 > index.typical(
-                            index.product(a.extent for loop in loops for a in _axes_of(loop))
+                            index.product(a.extent for loop in loops for a in axes_of(loop))
                         )
                         self.copied_for[use.site] += own and whole
                         return False

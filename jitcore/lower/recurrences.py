@@ -12,7 +12,18 @@ from jitcore.ir.dtypes import BOOL, DType
 from jitcore.ir.expr import Apply, Expr, Load, Var, is_apply, walk
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Assign, Block, Check, For, Order, Statement, Store, reads_of, writes_of
+from jitcore.ir.statement import (
+    Assign,
+    Block,
+    Check,
+    For,
+    Order,
+    Statement,
+    Store,
+    reads_in,
+    reads_of,
+    writes_of,
+)
 
 
 @dataclass(frozen=True)
@@ -186,13 +197,13 @@ def accumulation_in(loop: For) -> Accumulation | None:
         return None
     # The other statements can go first if each of their variables has one value per point.
     assigned = [var for statement in before for var in statement.targets]
-    uses = [Assign((), (*item.store.indices, item.store.guard, item.term)) for item in updates]
+    uses = [expr for item in updates for expr in (*item.store.indices, item.store.guard, item.term)]
     written = {update.store.buffer for update in updates}
     is_uniform = len({(update.store.buffer, update.combiner) for update in updates}) == len(written)
     if (
         len(assigned) != len({*assigned})
         or not is_uniform
-        or not written.isdisjoint(reads_of((*before, *uses)))
+        or not written.isdisjoint(reads_of(before) | reads_in(*uses))
     ):
         return None
     return Accumulation(axes, before, tuple(updates))
@@ -203,7 +214,7 @@ def perfect_nest(loop: For) -> tuple[tuple[Axis, ...], Block]:
     axes: tuple[Axis, ...] = (loop.axis,)
     body = loop.body
     while len(body) == 1 and isinstance(inner := body[0], For | Stage):
-        sizes = Assign((), inner.expressions).reads
+        sizes = reads_in(*inner.expressions)
         if (isinstance(inner, Stage) and inner.reduction) or not sizes.isdisjoint(loop.writes):
             break
         axes, body = (*axes, *(inner.axes if isinstance(inner, Stage) else [inner.axis])), inner.body

@@ -27,6 +27,7 @@ from jitcore.ir.statement import (
     contains,
     map_expressions,
     map_statements,
+    reads_in,
 )
 from jitcore.lower import dependence
 from jitcore.lower.dependence import is_inside
@@ -81,9 +82,7 @@ def hoist_loads(loop: For) -> tuple[Block, For]:
     names: dict[Expr, Expr] = {
         load: Var(load.buffer.name, load.dtype)
         for load in loads
-        if Assign((), (load,)).reads.isdisjoint(loop.writes)
-        and load.buffers == {load.buffer}
-        and is_inside(load)
+        if reads_in(load).isdisjoint(loop.writes) and load.buffers == {load.buffer} and is_inside(load)
     }
     before = tuple(Assign.one(name, load) for load, name in names.items() if isinstance(name, Var))
     return before, replace(
@@ -99,7 +98,7 @@ def carry_stores(loop: For) -> tuple[Block, For]:
     loads, before, body = {*loads_in(all_expressions(loop.body))}, list[Statement](), loop.body
     for store in (item for item in loop.body if isinstance(item, Store) and item.guard is TRUE):
         element = Load(store.buffer, store.indices)
-        if Assign((), (element,)).reads & loop.writes != {store.buffer, position} or any(
+        if reads_in(element) & loop.writes != {store.buffer, position} or any(
             item.buffers or index.linear_in(item, position) is None for item in store.indices
         ):
             continue
@@ -161,7 +160,7 @@ def shorten_chains(loop: For, carried: Set[Place]) -> For:
 
 
 def _stays_put(element: Load, loop: For) -> bool:
-    if not (Assign((), (element,)).reads - {element.buffer}).isdisjoint(loop.writes):
+    if not (reads_in(element) - {element.buffer}).isdisjoint(loop.writes):
         return False
     if any(item.buffers for item in element.indices) or (
         contains(loop.body, Check) and not is_inside(element)

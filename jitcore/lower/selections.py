@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from jitcore.ir import scalar
 from jitcore.ir.buffer import Space
 from jitcore.ir.dtypes import INT64
-from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, is_apply, loads_in, variables_of, walk
+from jitcore.ir.expr import TRUE, Expr, Index, Load, Var, loads_in, variables_of
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, StageProgram
 from jitcore.ir.statement import Block, Statement, Store, all_statements, map_blocks, map_expressions
@@ -74,7 +74,7 @@ def _under_mask(stage: Stage, listing: _Listing) -> Stage | None:
     listed = Load(positions, stage.positions)
     if any(load.buffer is positions and load is not listed for load in loads_in(roots)):
         return None
-    if any(is_apply(node, "quotient", "remainder") for node in walk(roots)):
+    if scalar.may_trap(roots):
         return None
     axis = Axis.over(listing.axis.extent)
     moved = scalar.substitution({listing.axis.var: axis.var})

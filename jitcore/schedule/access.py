@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from jitcore.ir import index
 from jitcore.ir.expr import Expr, Var, loads_in
-from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Assign, For, Statement, Store, all_statements
+from jitcore.ir.statement import Assign, Statement, Store, all_statements
 from jitcore.lower.dependence import Access, accesses
 
 
@@ -52,16 +51,6 @@ def pattern(statement: Statement, position: Var) -> Pattern:
     # The two parts of a complex number lie side by side, and are moved together.
     adjacent = sum(stride in (1, 2) for stride in strides)
     return Pattern(adjacent, len(strides) - adjacent - strides.count(0))
-
-
-def axes_of(statement: Statement) -> tuple[Axis, ...]:
-    return (
-        statement.axes
-        if isinstance(statement, Stage)
-        else (statement.axis,)
-        if isinstance(statement, For)
-        else ()
-    )
 
 
 def located(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 from jitcore.ir import index, scalar
@@ -21,6 +20,7 @@ from jitcore.ir.statement import (
     nest,
     relocate,
     repeat,
+    shifted,
     substitute,
     writes_of,
 )
@@ -48,7 +48,7 @@ def split_accumulation(tally: Accumulation, pieces: Index) -> Block:
     for buffer, combiner in {update.store.buffer: update.combiner for update in tally.updates}.items():
         pitch = index.ceil_divide(buffer.size, _ALIGNMENT) * _ALIGNMENT
         table = Buffer.dense("tables", buffer.dtype, [piece.extent * pitch])
-        moves[buffer] = functools.partial(_element, table, piece.var * pitch)
+        moves[buffer] = shifted(table, [piece.var * pitch])
         slot, again = Axis.over(buffer.size), Axis.over(piece.extent, "k")
         (merged,) = combiner([Load(buffer, [slot.var])], [Load(table, [again.var * pitch + slot.var])])
         tables.append(Allocate(table))
@@ -63,10 +63,6 @@ def split_accumulation(tally: Accumulation, pieces: Index) -> Block:
         Stage((piece,), (*clearing, replace(loop, order=Order.ACCUMULATION)), coarse=True),
         *merging,
     )
-
-
-def _element(table: Buffer, start: Index, indices: tuple[Expr, ...]) -> Load:
-    return Load(table, [start + indices[0]])
 
 
 def regular_parts(tally: Accumulation) -> list[Expr]:

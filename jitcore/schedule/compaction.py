@@ -12,7 +12,7 @@ from jitcore.ir.dtypes import BOOL, INDEX, INT32
 from jitcore.ir.expr import TRUE, Expr, Index, Lane, LaneCount, Load, Var, is_apply
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage
-from jitcore.ir.statement import Allocate, Assign, Block, Store, reads_of, repeat, when, writes_of
+from jitcore.ir.statement import Allocate, Assign, Block, Store, reads_in, reads_of, repeat, when, writes_of
 from jitcore.lower.recurrences import Scan
 from jitcore.schedule.vectorize import Vectorizer, first_lanes
 
@@ -40,7 +40,7 @@ def compact_in_lanes(scan: Scan) -> Block | None:
     if any(start.buffers or not start.variables.isdisjoint(changing) for start in starts):
         return None
     noting = Assign(tuple(Var("kept", store.value.dtype) for store in stores), tuple(s.value for s in stores))
-    if not reads_of((*scan.before, noting, Assign((), (chosen,)))).isdisjoint({running, *writes_of(stores)}):
+    if (reads_of(scan.before) | reads_in(chosen, *noting.values)) & {running, *writes_of(stores)}:
         return None
     lanes = _VECTOR_BYTES // max(INT32.size, *(var.dtype.size for var in noting.variables))
     chunks = [Buffer.dense("chunk", var.dtype, [_CHUNK + lanes]) for var in noting.variables]

@@ -10,7 +10,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import BOOL, INDEX
 from jitcore.ir.expr import variables_of, walk
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Stage, work
+from jitcore.ir.stage import Stage, axes_of, work
 from jitcore.ir.statement import (
     Allocate,
     For,
@@ -22,7 +22,7 @@ from jitcore.ir.statement import (
     contains,
 )
 from jitcore.lower.dependence import accesses
-from jitcore.schedule.access import axes_of, dependents, located, stride_along
+from jitcore.schedule.access import dependents, located, stride_along
 from jitcore.schedule.packing import NEAR_STRIDE, panels_for
 
 # The choice hardly depends on the true width, and this way it is the same for every target.

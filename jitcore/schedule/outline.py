@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -19,6 +18,7 @@ from jitcore.ir.statement import (
     map_statements,
     reads_of,
     relocate,
+    shifted,
     writes_of,
 )
 from jitcore.lower.buffers import bounded_size, close_bound
@@ -66,13 +66,9 @@ def outline(
             space or Space.TEMPORARY,
         )
         (own if space else scratch).append(Allocate(home))
-        moves[buffer] = functools.partial(_element, home, 0 if space else copy * size)
+        moves[buffer] = shifted(home, [0 if space else copy * size])
     body = relocate(map_statements(body, lambda item: () if isinstance(item, Allocate) else (item,)), moves)
     used = reads_of(body) - writes_of(body)
     fetched = [Assign.one(var, Load(cell, [0])) for var, cell in cells.items() if var in used]
     kernel = replace(kernel, body=(*own, *fetched, *body))
     return (*scratch, Launch(kernel, as_expr(tasks), kernel.scalars))
-
-
-def _element(home: Buffer, start: Index, indices: tuple[Expr, ...]) -> Load:
-    return Load(home, [start + indices[0]])

@@ -12,7 +12,7 @@ from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer, dense_strides
 from jitcore.ir.expr import Expr, Load, Var, as_expr, loads_in
 from jitcore.ir.index import Axis
-from jitcore.ir.stage import Stage
+from jitcore.ir.stage import Stage, axes_of
 from jitcore.ir.statement import (
     Allocate,
     Assign,
@@ -26,7 +26,7 @@ from jitcore.ir.statement import (
     repeat,
     substitute,
 )
-from jitcore.schedule.access import axes_of, dependents, located, stride_along
+from jitcore.schedule.access import dependents, located, stride_along
 
 # Up to this stride, one wide load and a shuffle beat a load for each lane.
 NEAR_STRIDE = 4

@@ -18,6 +18,7 @@ from jitcore.ir.statement import (
     contains,
     map_blocks,
     map_expressions,
+    reads_in,
 )
 
 # How many statements after a check are searched for the index's uses.
@@ -30,7 +31,7 @@ def shortcut_subscripts(block: Block) -> Block:
     result = [*map(_inside, block)]
     for position in reversed(range(len(result))):
         if isinstance(check := result[position], Check) and (tested := _tested(check)):
-            end, inputs = position + 1, Assign((), tested).reads
+            end, inputs = position + 1, reads_in(*tested)
             while end < min(len(result), position + _WINDOW) and inputs.isdisjoint(result[end].writes):
                 end += 1
             # A simple statement evaluates everything before it writes.

@@ -13,7 +13,7 @@ from jitcore.errors import InternalError
 from jitcore.ir import index, scalar
 from jitcore.ir.combiner import Combiner, Merge
 from jitcore.ir.dtypes import BOOL, INDEX
-from jitcore.ir.expr import TRUE, Apply, Expr, Index, Lane, Load, Shuffle, Var, as_expr, can_trap
+from jitcore.ir.expr import TRUE, Apply, Expr, Index, Lane, Load, Shuffle, Var, as_expr, is_division
 from jitcore.ir.index import Axis
 from jitcore.ir.statement import Assign, Block, Check, For, If, Statement, Store, While
 
@@ -60,7 +60,7 @@ class Vectorizer:
         def guard(node: Expr) -> Expr:
             if isinstance(node, Load) and node.lanes > 1:
                 return scalar.rebuild(node, [*node.indices, node.guard & active])
-            if can_trap(node) and node.operands[1].lanes > 1:
+            if is_division(node) and node.operands[1].lanes > 1:
                 return scalar.rebuild(node, [node.operands[0], scalar.select(active, node.operands[1], 1)])
             return node
 

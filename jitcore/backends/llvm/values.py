@@ -159,7 +159,7 @@ class ValueWriter:
             if node.operands and node.variables and is_invariant(node)
             if (node, 1) not in outer
         )
-        safe = [n for n in wanted if not any(is_apply(item, "quotient", "remainder") for item in walk([n]))]
+        safe = [node for node in wanted if not scalar.may_trap([node])]
         self._invariant = outer | {(node, 1): self.value(node) for node in safe}
         self._steady_terms = {
             frozenset(index.split(part)[0].items()): part
