@@ -150,8 +150,10 @@ def _verify_block(
         if isinstance(statement, Stage):
             shared = [place for place in writes_of(statement.body) & defined if isinstance(place, Var)]
             _require(not shared, f"the iterations of a stage share {shared}")
-        scope = defined | set(statement.targets)
-        ends = [_verify_block(inner, scope, forbidden, flat) for inner in statement.blocks]
+        ends = [
+            _verify_block(inner, defined.union(statement.targets), forbidden, flat)
+            for inner in statement.blocks
+        ]
         _require(all(variables_of(late) <= end for end in ends), "a stage reduces an undefined value")
         if isinstance(statement, Stage):
             defined.update(statement.reduction.results if statement.reduction else ())

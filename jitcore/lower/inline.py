@@ -118,7 +118,8 @@ class _Plan:
         for buffer, store in reversed(self.inlined.items()):
             self.labels[buffer] = self._label(producers[store])
         self.overlapping = [site for site, count in self.copied_for.items() if count > 1]
-        self.expand = scalar.Rewriter(self._expand, lambda node: not node.buffers.isdisjoint(self.inlined))
+        gone = frozenset(self.inlined)  # `isdisjoint` would go through all of a dict
+        self.expand = scalar.Rewriter(self._expand, lambda node: not node.buffers.isdisjoint(gone))
 
     def _number(self, block: Block, loops: tuple[Statement, ...]) -> None:
         for statement in block:
