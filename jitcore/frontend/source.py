@@ -20,6 +20,7 @@ _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "COPY_FREE_VARS", "
 
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
     """None if the source is gone, or was edited after it was imported. The tree must not be changed."""
+    linecache.checkcache(code.co_filename)  # the module may have been edited and reloaded
     text = "".join(linecache.getlines(code.co_filename, namespace))
     for candidate in _definitions_at(_parsed(text), code.co_firstlineno):
         try:

@@ -111,7 +111,8 @@ def fake_quant(
     """
     require_one_type(x, floating=True)
     low, high, bits = x.dtype.type(float(min)), x.dtype.type(float(max)), operator.index(num_bits)
-    if not (low < high and 2 <= bits <= 16):
+    span, limits = float(high) - float(low), np.finfo(x.dtype)
+    if not (2 <= bits <= 16 and float(limits.tiny) <= span <= float(limits.max)):
         raise error_like(ValueError, f"cannot quantize from {low} to {high} with {bits} bits")
     first, last = x.dtype.type(bool(narrow_range)), x.dtype.type(2**bits - 1)
     step = (high - low) / (last - first)

@@ -176,10 +176,14 @@ def _pool(
 ) -> tuple[Sweep, Sweep, tuple[Index, ...]]:
     """The sweeps down and across, and the shape of all windows together."""
     require_rank(4, image=image)
-    rows, columns = (
-        Sweep.of(extent, operator.index(size), padding, stride)
-        for extent, size, stride in zip(image.extents[1:3], sizes, strides, strict=True)
-    )
+
+    def sweep(extent: Index, size: int, stride: int) -> Sweep:
+        # A window of this size covers the whole axis wherever it stands. A larger one only adds padding.
+        if isinstance(extent, int) and Padding(padding) is Padding.SAME:
+            size = min(size, max(2 * extent - 1, 1))
+        return Sweep.of(extent, size, padding, stride)
+
+    rows, columns = map(sweep, image.extents[1:3], map(operator.index, sizes), strides)
     batch, _, _, channels = image.extents
     return rows, columns, (batch, rows.count, columns.count, channels, rows.size, columns.size)
 
