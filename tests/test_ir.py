@@ -78,36 +78,73 @@ def test_names_from_users_become_plain_identifiers():
     assert [*map(names.fresh, hints)] == ["x_evil", "while_1", "while_2", "v", "gr_e", "v_1"]
 
 
-LAYERS = [
-    {"errors", "target", "build_options", "environment", "plugins"},
-    {"ir"},
-    {"tracing"},
-    {"ops"},
-    {"transforms"},
-    {"lower"},
-    {"schedule"},
-    {"backends"},
-    {"serialize"},
-    {"frontend"},
-]
+# Each imports only from the lines before its own. A module that is not named goes with its package.
+LAYERS = """
+    errors
+    target build_options
+    environment
+    plugins
+    ir
+    tracing
+    ops
+    transforms
+    lower
+    schedule
+    backends
+    serialize
+    frontend
+    pipeline placement cache explain interop.methods interop.tensors tools.recompiles
+    compiler
+    shortcuts cache.models
+    api
+    model transformations interop testing extend
+    tools
+    __init__
+    demo
+    cli
+    __main__
+"""
+LEVELS = {name: number for number, line in enumerate(LAYERS.splitlines()) for name in line.split()}
 COMPILER = {"transforms", "lower", "schedule", "backends"}
-FORBIDDEN = {
-    "backends": {"tracing", "ops", *COMPILER} - {"backends"},
-    "serialize": COMPILER,
-    "frontend": COMPILER,
+FORBIDDEN = {"backends": {"tracing", "ops", *COMPILER}, "serialize": COMPILER, "frontend": COMPILER}
+# Methods of the public classes whose work is done further up, and imported when they are called.
+DELEGATED = {
+    ("api", "interop.device_operations"),
+    ("api", "interop.pickling"),
+    ("api", "tools.verification"),
+    ("explain", "tools.page"),
 }
+ROOT = pathlib.Path(jitcore.__file__).parent
+
+
+def layer_of(parts):
+    if not parts or not ((ROOT / parts[0]).is_dir() or (ROOT / f"{parts[0]}.py").exists()):
+        return "__init__"  # the package itself, or a name that it exports
+    return name if (name := ".".join(parts[:2])) in LEVELS else parts[0]
+
+
+def imports_of(tree):
+    """The parts of each name under `jitcore`, and whether it is imported on loading the module."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "imports are absolute"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for package, *parts in ((prefix + alias.name).split(".") for alias in node.names):
+                yield from [(parts, node in tree.body)] if package == "jitcore" else []
 
 
 def test_a_layer_imports_only_from_those_below():
-    root = pathlib.Path(jitcore.__file__).parent
-    level = {name: number for number, names in enumerate(LAYERS) for name in names}
-    for path in root.rglob("*.py"):
-        own = path.relative_to(root).parts[0].removesuffix(".py")
-        imports = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom))
-        targets = [f"{node.module}.{alias.name}".split(".") for node in imports for alias in node.names]
-        for other in {parts[1] for parts in targets if parts[0] == "jitcore"}:
-            assert level.get(other, len(LAYERS)) <= level.get(own, len(LAYERS)), f"{path} imports {other}"
-            assert other not in FORBIDDEN.get(own, ()), f"{path} imports {other}"
+    delegated = set()
+    for path in ROOT.rglob("*.py"):
+        own = layer_of(path.relative_to(ROOT).with_suffix("").parts)
+        assert own in LEVELS, f"{path} belongs to no layer"
+        for parts, is_at_load in imports_of(ast.parse(path.read_text())):
+            if (other := layer_of(parts)) != own:
+                assert other not in FORBIDDEN.get(own, ()), f"{path} imports {other}"
+                if LEVELS[other] >= LEVELS[own]:
+                    assert not is_at_load, f"{path} imports {other}"
+                    delegated.add((own, ".".join(parts[:2])))
+    assert delegated == DELEGATED
 
 
 def test_importing_loads_no_backend():
