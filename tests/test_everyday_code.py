@@ -348,10 +348,7 @@ FALLBACKS = {
     solve_or_fit: "inside `try`",
     drawdown: "NoneType on different paths",
     equalise: "`flat`",
-    fill_gaps: "NoneType on different paths",
-    peaks: "list",
     late_objects: "Welford",
-    polygon: "apply_along_axis",
     insertion_sort: "str on different paths",
 }
 
