@@ -5,8 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-import traceback
-import types
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -28,19 +26,18 @@ import numpy as np
 from jitcore.backends import registry
 from jitcore.backends.array_interface import ArrayInterface
 from jitcore.backends.base import DeviceArray, Executable
-from jitcore.compiler import Compiled, Compiler, compiling
+from jitcore.compiler import Compiler, are_on_host, compiling
+from jitcore.compiler import compile_anywhere as compile_anywhere
 from jitcore.environment import Tag
 from jitcore.environment.options import as_environment, debug_level, entered
 from jitcore.errors import (
     FallbackWarning,
-    ForkedError,
     InternalError,
-    JitcoreError,
     Position,
     UnsupportedError,
     error_like,
-    is_library_frame,
     is_raised_by_user,
+    located,
     user_position,
 )
 from jitcore.frontend.capture import Capture, Tracer, is_certain
@@ -170,7 +167,7 @@ class Jitted(Generic[Parameters, Result]):
             capture = self._capture(*self._adopted(arguments, keywords) or (arguments, keywords))
             if capture.graph is None:
                 return Explanation(self._name, fallbacks=(str(_located(capture.error)),))
-            explanation = self._compiler.explain(capture.graph, _examples(capture))
+            explanation = self._compiler.explain(capture.graph, capture.examples)
         return dataclasses.replace(explanation, recompiles=self.recompiles)
 
     def verify(self, /, *arguments: Any, **keywords: Any) -> None:
@@ -228,8 +225,8 @@ class Jitted(Generic[Parameters, Result]):
         if error is None:
             return capture
         # Running eagerly repeats what comes before an error, and gives the user's own its true message.
-        is_on_host = not any(isinstance(item, DeviceArray) for item in _examples(capture))
-        is_replayed = is_on_host and (is_raised_by_user(error) or (capture.had_effects and not self._strict))
+        needs_replay = is_raised_by_user(error) or (capture.had_effects and not self._strict)
+        is_replayed = needs_replay and are_on_host(capture.examples)
         if (self._strict or is_certain(error)) and not is_replayed:
             raise _located(error) from None
         return capture
@@ -259,12 +256,11 @@ class Jitted(Generic[Parameters, Result]):
                     raise UnsupportedError(node.position.describe(reason))
                 self._warn(f"{reason}, so it is called from the compiled code", node.position)
         _guard_device_writes(capture, capture.graph)
-        executable = self._compile(capture.graph, _examples(capture))
+        executable = self._compile(capture.graph, capture.examples)
         # What was compiled inside one `with Environment` does not serve outside it, or inside another.
         guards = capture.world.guards
         guards.add(f"{guards.hold(entered.get)}() == {guards.hold(entered.get())}")
-        can_repeat = not self._strict and not any(isinstance(x, DeviceArray) for x in _examples(capture))
-        repeat = self._repeat_eagerly if can_repeat else None
+        repeat = self._repeat_eagerly if are_on_host(capture.examples) and not self._strict else None
         dispatcher = make_dispatcher(capture, executable.run, executable.checks_arguments, repeat)
         if has_shortcut(capture, executable):
             self._shortcuts[dispatcher] = Shortcut(capture, executable, self._call, self._native_hits)
@@ -327,53 +323,8 @@ def _guard_device_writes(capture: Capture, whole: graph.Graph) -> None:
 
 
 def _located(error: Exception | None) -> Exception:
-    """`error` with the user's line in its message, and with our own frames taken out of its traceback."""
     assert error is not None
-    if isinstance(error, JitcoreError):
-        error.args = (user_position(error.__traceback__).describe(str(error)),)
-    if debug_level():
-        return error
-    trace = None
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if not is_library_frame(frame) and not frame.f_code.co_filename.startswith("<jitcore"):
-            trace = types.TracebackType(trace, frame, -1, line)
-    return error.with_traceback(trace)
-
-
-def compile_anywhere(
-    build: Callable[[Compiler], Compiled],
-    compiler: Compiler,
-    examples: Sequence[Any],
-    name: str,
-    warn: Callable[[str, Position], None],
-) -> Compiled:
-    """`build(compiler)`, or the same for the CPU in a forked child, which cannot use its parent's device.
-
-    What is built for a device returns `NotImplemented` in such a child, unless its arguments live there too.
-    """
-    is_on_host = not any(isinstance(item, DeviceArray) for item in examples)
-    try:
-        compiled = build(compiler)
-    except ForkedError as error:
-        if not is_on_host:
-            raise
-        warn(f"{error}, so {name} runs on the CPU", user_position())
-        compiled = build(compiler.on_cpu())
-    if compiled.backend.shares_memory or not is_on_host:
-        return compiled
-    run = functools.partial(_run_unless_forked, compiled.executable.run)
-    return dataclasses.replace(compiled, executable=dataclasses.replace(compiled.executable, run=run))
-
-
-def _run_unless_forked(run: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return run(*arguments)
-    except ForkedError:
-        return NotImplemented  # a miss, so the child compiles for itself
-
-
-def _examples(capture: Capture) -> list[Any]:
-    return [item.example for item in capture.world.inputs.items]
+    return located(error, keeps_frames=bool(debug_level()))
 
 
 @overload

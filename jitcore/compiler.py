@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from jitcore.backends import registry
-from jitcore.backends.base import Artifact, Backend, CachingBackend, CompileOptions, Executable
+from jitcore.backends.base import Artifact, Backend, CachingBackend, CompileOptions, DeviceArray, Executable
 from jitcore.cache.disk import DEFAULT_SIZE, DiskCache, default_directory
 from jitcore.cache.key import graph_key
 from jitcore.environment import Accelerator, Environment, EnvironmentOptions, Tag
 from jitcore.environment.options import layers_for, merged
-from jitcore.errors import BackendError, ForkedError
+from jitcore.errors import BackendError, ForkedError, Position, user_position
 from jitcore.ir.expr import Expr, forget
 from jitcore.ir.graph import Graph
 from jitcore.ir.loop import LoopProgram, Resources
@@ -174,3 +175,38 @@ class Compiler:
         backend, reason = choose_backend(whole, arguments, self.backend, layers)
         registry.publish(backend, layers)
         return whole, backend, reason
+
+
+def are_on_host(arguments: Sequence[Any]) -> bool:
+    return not any(isinstance(item, DeviceArray) for item in arguments)
+
+
+def compile_anywhere(
+    build: Callable[[Compiler], Compiled],
+    compiler: Compiler,
+    examples: Sequence[Any],
+    name: str,
+    warn: Callable[[str, Position], None],
+) -> Compiled:
+    """`build(compiler)`, or the same for the CPU in a forked child, which cannot use its parent's device.
+
+    What is built for a device returns `NotImplemented` in such a child, unless its arguments live there too.
+    """
+    if not are_on_host(examples):
+        return build(compiler)
+    try:
+        compiled = build(compiler)
+    except ForkedError as error:
+        warn(f"{error}, so {name} runs on the CPU", user_position())
+        compiled = build(compiler.on_cpu())
+    if compiled.backend.shares_memory:
+        return compiled
+    run = functools.partial(_run_unless_forked, compiled.executable.run)
+    return replace(compiled, executable=replace(compiled.executable, run=run))
+
+
+def _run_unless_forked(run: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return run(*arguments)
+    except ForkedError:
+        return NotImplemented  # a miss, so the child compiles for itself

@@ -9,7 +9,7 @@ import os
 import sys
 import traceback
 from dataclasses import dataclass
-from types import FrameType, TracebackType
+from types import FrameType, MemberDescriptorType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -119,8 +119,35 @@ class Failure:
     def exception(self, details: list[int]) -> Exception:
         if self.raised_by_user is None:
             return error_like(self.builtin, self.position.describe(self.message.format(*details)))
-        # A fresh copy, so that tracebacks do not pile up on one object; __init__ may take other arguments.
-        error = self.builtin.__new__(self.builtin)
-        error.args = self.raised_by_user.args
-        vars(error).update(vars(self.raised_by_user), __notes__=[self.position.describe("raised here")])
+        return copied_error(self.raised_by_user, self.position)
+
+
+def error_fields(error: BaseException) -> dict[str, Any]:
+    """Its arguments and attributes, with those that a builtin class keeps apart, like `errno`."""
+    members = (item for kind in type(error).__mro__ for item in vars(kind).items())
+    names = (name for name, member in members if isinstance(member, MemberDescriptorType))
+    slots = {name: value for name in names if (value := getattr(error, name, None)) is not None}
+    return {"args": error.args, **slots, **vars(error)}
+
+
+def copied_error(error: Any, position: Position, /, **changes: Any) -> Exception:
+    """A fresh one, so that tracebacks do not pile up on one object. `__init__` may take other arguments."""
+    kind: Any = type(error)
+    copy: Exception = kind.__new__(kind)
+    for name, value in ({"__cause__": error.__cause__} | error_fields(error) | changes).items():
+        object.__setattr__(copy, name, value)
+    vars(copy)["__notes__"] = [*getattr(copy, "__notes__", ()), position.describe("raised here")]
+    return copy
+
+
+def located(error: Exception, keeps_frames: bool) -> Exception:
+    """`error` with the user's line in its message, and with our own frames taken out of its traceback."""
+    if isinstance(error, JitcoreError):
+        error.args = (user_position(error.__traceback__).describe(str(error)),)
+    if keeps_frames:
         return error
+    trace = None
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not is_library_frame(frame) and not frame.f_code.co_filename.startswith("<jitcore"):
+            trace = TracebackType(trace, frame, -1, line)
+    return error.with_traceback(trace)

@@ -150,10 +150,8 @@ def requested_backend(name: str | None, layers: Layers) -> tuple[Backend, str] |
             entry = find_entry(layer[Tag.BACKEND], options)
             reason = "named by JITCORE_BACKEND" if layer is layers[-1] else "named by the environment"
         elif selectors:
-            reason, (entries, problems) = (
-                f"selected by {' and '.join(tag.name for tag in selectors)}",
-                discover(options),
-            )
+            reason = f"selected by {' and '.join(tag.name for tag in selectors)}"
+            entries, problems = discover(options)
             takers = [entry for entry in entries if set(selectors) <= set(entry.tags)]
             if not takers:
                 names = " together with ".join(tag.name for tag in selectors)

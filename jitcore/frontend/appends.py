@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jitcore.frontend.jumps import SCOPES, own_nodes
+from jitcore.frontend.jumps import closures_in, own_nodes
 
 
 def _mentions(node: ast.AST, name: str) -> int:
@@ -36,7 +36,7 @@ def _blocks(body: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
 
 def find_appends(body: list[ast.stmt]) -> dict[ast.AST, list[tuple[str, int, bool]]]:
     """For each loop, its lists as `loops.Appends`."""
-    closures = [n for item in body for n in own_nodes(item) if isinstance(n, (*SCOPES, ast.GeneratorExp))]
+    closures = closures_in(body)
     found: dict[ast.AST, list[tuple[str, int, bool]]] = {}
     for block in _blocks(body):
         fresh: list[str] = []

@@ -10,11 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from jitcore.errors import AssumptionError, JitcoreError, UnsupportedError, user_position
+from jitcore.errors import (
+    AssumptionError,
+    JitcoreError,
+    UnsupportedError,
+    copied_error,
+    error_fields,
+    user_position,
+)
 from jitcore.frontend import predictions
 from jitcore.frontend.objects import Outside, identity_of, unwrapped, world
 from jitcore.frontend.packages import is_stable
 from jitcore.frontend.text import Text, is_deferred, map_members, members_of, with_true_types
+from jitcore.ir import graph
 from jitcore.ir.dtypes import BOOL
 from jitcore.ir.expr import Const
 from jitcore.ops.library import display_name
@@ -36,6 +44,12 @@ class _Slot:
 
 class Private(_Slot):
     """A function whose effects nothing outside the call can see, so that the call may be repeated."""
+
+
+def has_visible_effects(nodes: Sequence[graph.Node]) -> bool:
+    """Whether running `nodes` twice would show, other than in the arrays that they write."""
+    calls = (node for node in graph.all_nodes(nodes) if isinstance(node, graph.Callback))
+    return any(node.fallback and not (node.pure or isinstance(node.operator, Private)) for node in calls)
 
 
 def _filler(template: Any) -> Callable[[Sequence[Any]], Any]:
@@ -265,22 +279,20 @@ def raising(error: Any) -> Any:
     """The hook on `raise`. An error that holds traced values is built again, and raised, at run time."""
     if not isinstance(error, BaseException) or len(current().scopes) == 1:
         return error
-    kind, position = type(error), user_position()
+    deferred = {name: value for name, value in error_fields(error).items() if is_deferred(value)}
+    position = user_position()
 
-    def fail(*arguments: Any, **attributes: Any) -> None:
-        fresh = kind.__new__(kind)
-        fresh.args = arguments
-        vars(fresh).update(attributes, __notes__=[position.describe("raised here")])
-        raise fresh
+    def fail(**fields: Any) -> None:
+        raise copied_error(error, position, **fields)
 
-    if is_deferred((error.args, vars(error))):
+    if deferred:
         emit_call(
             fail,
-            with_true_types((error.args, vars(error))),
+            ((), with_true_types(deferred)),
             lambda *_: None,
-            f"raise {kind.__name__}",
+            f"raise {type(error).__name__}",
             pure=False,
         )
-        error.args = ()
-        vars(error).clear()
+        for name in deferred:  # the error outlives the trace, and its values must not
+            object.__setattr__(error, name, ())
     return error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import enum
 import functools
 import inspect
 import operator
@@ -16,11 +17,20 @@ import numpy as np
 from jitcore.errors import UnsupportedError
 from jitcore.frontend import lists, mapping, numba_calls, text, variants
 from jitcore.frontend.callbacks import call_outside, can_stand_in
+from jitcore.frontend.classes import require_plain_setter
 from jitcore.frontend.functions import traceable
 from jitcore.frontend.mutation import CHANGING_METHODS, built, changed, consumed, created
-from jitcore.frontend.objects import Outside, identity_of, is_generator, is_jitted, unwrapped, world
+from jitcore.frontend.objects import (
+    Outside,
+    identity_of,
+    is_generator,
+    is_jitted,
+    tuple_class,
+    unwrapped,
+    world,
+)
 from jitcore.frontend.packages import is_library, is_pure, is_stable, module_of, package_of
-from jitcore.frontend.substitutes import SUBSTITUTES
+from jitcore.frontend.substitutes import SUBSTITUTES, is_stand_in
 from jitcore.ops.library import NumpyLibrary, display_name, is_traced
 from jitcore.tracing import primitives
 from jitcore.tracing.builder import current
@@ -65,7 +75,11 @@ def callee(function: Any) -> Any:
         return lambda *arguments, **keywords: _call_library(function, arguments, keywords)
     is_unbound = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
     if is_unbound and function.__name__ in CHANGING_METHODS:
-        return lambda owner, *arguments, **keywords: function(changed(owner), *arguments, **keywords)
+        return lambda owner, *arguments, **keywords: _consuming(
+            function, changed(owner), *arguments, **keywords
+        )
+    if inspect.isgeneratorfunction(function) and inspect.isfunction(function):
+        return lambda *arguments, **keywords: created(function(*arguments, **keywords))
     if not isinstance(function, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType):
         return function
     owner = function.__self__
@@ -75,9 +89,17 @@ def callee(function: Any) -> Any:
         return functools.partial(text.formatted, function)
     if isinstance(owner, np.generic):
         return lambda *arguments, **keywords: _traced_result(function(*arguments, **keywords))
-    if isinstance(owner, tuple) and isinstance(function, types.MethodType) and not is_library(function):
+    if (
+        isinstance(owner, tuple | enum.Enum)
+        and isinstance(function, types.MethodType)
+        and not is_library(function)
+    ):
         return functools.partial(world().stable(function.__func__), owner)
-    return function
+    return functools.partial(_consuming, function)
+
+
+def _consuming(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return method(*map(consumed, arguments), **keywords)
 
 
 def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any], hooks: object) -> Any:
@@ -129,7 +151,7 @@ def _call_library(function: Any, arguments: Sequence[Any], keywords: Mapping[str
         if result is not NotImplemented:
             return created(result)
     if isinstance(function, type) and issubclass(function, tuple) and not is_library(function):
-        return function(*arguments, **keywords)
+        return _instantiate(function, arguments, keywords)
     if function in _CHANGING_FUNCTIONS:
         changed(arguments[0])
     library, package = current().library, package_of(function)
@@ -141,16 +163,14 @@ def _call_library(function: Any, arguments: Sequence[Any], keywords: Mapping[str
         return created(library.call(function, arguments, keywords))
     if not is_pure(function) or (traced and package in _NUMERIC_PACKAGES):
         return library.call(function, arguments, keywords)
-    if package not in _GENERIC_PACKAGES and (traced or calls_back or _has_object(given)):
+    if package not in _GENERIC_PACKAGES and (
+        traced or calls_back or any(map(is_stand_in, text.members_of(given)))
+    ):
         raise UnsupportedError(f"{display_name(function)} of these arguments cannot be compiled")
     if function in (map, filter, functools.reduce, functools.partial) and arguments:
         arguments = (callee(arguments[0]), *arguments[1:])
     is_new = function in (list, sorted, collections.deque)
     return (built if is_new else created)(_traced_result(function(*arguments, **keywords)))
-
-
-def _has_object(item: Any) -> bool:
-    return any(map(_has_object, item)) if isinstance(item, tuple | list) else isinstance(item, Outside)
 
 
 def _traced_result(result: Any) -> Any:
@@ -167,7 +187,7 @@ def _traced_result(result: Any) -> Any:
 
 def _instantiate(kind: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if issubclass(kind, tuple):
-        return kind(*arguments, **keywords)
+        return tuple_class(kind)(*arguments, **keywords)
     if kind.__new__ is not object.__new__ or inspect.isfunction(type(kind).__call__):
         raise UnsupportedError(f"{kind.__name__} has its own __new__ or metaclass")
     instance = created(Outside(object.__new__(kind), None))
@@ -188,6 +208,7 @@ def _initialize_dataclass(instance: Outside, arguments: Sequence[Any], keywords:
     if len(fields) < len(item.__dataclass_fields__) and hasattr(item, "__post_init__"):
         raise UnsupportedError(f"{type(item).__name__} has an InitVar or ClassVar, and __post_init__")
     for field in fields:
+        require_plain_setter(item, field.name, item.__dataclass_params__.frozen)
         if field.name in given:
             object.__setattr__(item, field.name, given[field.name])
         elif field.default_factory is not dataclasses.MISSING:

@@ -12,13 +12,14 @@ import numpy as np
 
 from jitcore.errors import AssumptionError, InternalError, JitcoreError, UnsupportedError, is_raised_by_user
 from jitcore.frontend import hooks
-from jitcore.frontend.callbacks import Private
+from jitcore.frontend.callbacks import has_visible_effects
 from jitcore.frontend.calls import TracingLibrary
 from jitcore.frontend.guards import Guards
 from jitcore.frontend.inputs import MISALIGNED, History, Inputs
-from jitcore.frontend.objects import ListPlans, Outside, Site, World
+from jitcore.frontend.list_plans import ListPlans, Site
+from jitcore.frontend.objects import Outside, World
 from jitcore.frontend.outputs import Outputs, arrays_in
-from jitcore.ir.graph import Callback, Check, Graph, all_nodes
+from jitcore.ir.graph import Check, Graph, all_nodes
 from jitcore.tracing.builder import Builder, current
 from jitcore.tracing.merging import UNBOUND, write_back
 from jitcore.tracing.regions import as_unsupported, has_effects
@@ -48,6 +49,11 @@ class Capture:
     had_effects: bool = False  # whether a side effect comes before the error
     assumes: bool = False  # whether a call may end in an `AssumptionError`
     is_repeatable: bool = True  # whether a call has no side effect, but for writes to arrays
+
+    @property
+    def examples(self) -> list[Any]:
+        """What the graph's inputs were in the call that was traced."""
+        return [item.example for item in self.world.inputs.items]
 
 
 @dataclass
@@ -201,10 +207,7 @@ class Tracer:
         checks = [node.failure for node in all_nodes(nodes) if isinstance(node, Check)]
         reasons = [failure.message for failure in checks if failure.builtin is AssumptionError]
         reasons += ["results may share memory in a way that only shows at run time"] * assumes
-        is_repeatable = not any(
-            isinstance(n, Callback) and n.fallback and not (n.pure or isinstance(n.operator, Private))
-            for n in all_nodes(nodes)
-        )
+        is_repeatable = not (has_visible_effects(nodes) or world.has_hidden_effects)
         if reasons and not is_repeatable:
             raise UnsupportedError(f"a call with side effects could not be repeated if {reasons[0]}")
         whole = Graph(name, [item.declaration for item in inputs], nodes, values, writes)

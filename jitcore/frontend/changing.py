@@ -13,8 +13,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitcore.errors import AssumptionError, UnsupportedError, error_like
+from jitcore.frontend.classes import original_class
+from jitcore.frontend.list_plans import Site
 from jitcore.frontend.lists import Listed, require_exact, require_unchanged
-from jitcore.frontend.objects import Site, world
+from jitcore.frontend.objects import world
 from jitcore.frontend.sequences import Indexed, as_indexed
 from jitcore.ir import index, scalar
 from jitcore.ir.dtypes import FLOAT64, DType, dtype_of
@@ -71,7 +73,7 @@ def as_python(container: type, forms: Any, *tables: Sequence[Any]) -> Any:
     def items(part: Any) -> Sequence[Any]:
         if not isinstance(part, tuple):
             return members(part)
-        return [*map(getattr(type(part), "_make", tuple), zip(*map(items, part), strict=True))]
+        return [*map(getattr(original_class(part), "_make", tuple), zip(*map(items, part), strict=True))]
 
     supply = iter(tables)
     return container(() if forms is UNBOUND else items(forms))
@@ -316,7 +318,9 @@ class Changing(Listed):
             for item in items:
                 self.append(item)
 
-    def __iadd__(self, items: Any) -> Changing:
+    def __iadd__(self, items: Any) -> Any:
+        if isinstance(items, Array):  # NumPy's own addition goes first, and gives an array
+            return NotImplemented
         self.extend(items)
         return self
 

@@ -34,9 +34,9 @@ def make_dispatcher(
     checks += [f"{name} = {item.source}" for name, item in zip(names, inputs, strict=True)]
     # A write that tracing refused, and turned into an error, is only right while the array is read-only.
     checks += [f"if {source}.flags.writeable: return MISS" for source in world.inputs.read_only]
-    checks += () if checks_arguments else _argument_checks(capture, names)
     writes = capture.graph.writes if capture.graph else {}
     written = [name for name, item in zip(names, inputs, strict=True) if item.declaration.value in writes]
+    checks += () if checks_arguments else _argument_checks(capture, names, written)
     # Copying what is written is only worth it for cases that ordinary data may bring about.
     repeats = repeat is not None and capture.is_repeatable and (capture.assumes or not written)
     checks += [f"saved_{name} = np.copy({name})" for name in written if repeats]
@@ -66,14 +66,9 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _argument_checks(capture: Capture, names: list[str]) -> Iterator[str]:
+def _argument_checks(capture: Capture, names: list[str], written: list[str]) -> Iterator[str]:
     inputs, hold = capture.world.inputs.items, capture.world.hold
     bound: dict[Expr, str] = {}
-    written = [
-        n
-        for n, item in zip(names, inputs, strict=True)
-        if capture.graph and item.declaration.value in capture.graph.writes
-    ]
 
     def text(size: Index) -> str:
         terms, constant = index.split(size)

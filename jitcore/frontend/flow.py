@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from jitcore.errors import JitcoreError, UnsupportedError, is_raised_by_user
-from jitcore.frontend import changing
-from jitcore.frontend.lists import Listed
-from jitcore.frontend.mutation import consumed, is_copy
-from jitcore.frontend.objects import fields_of, identity_of, is_local_instance, unwrapped, world
+from jitcore.frontend.objects import fields_of, is_local_instance, unwrapped
 from jitcore.frontend.sequences import Indexed, Once
 from jitcore.frontend.text import members_of
 from jitcore.frontend.variables import Optional, Packer, Variables
-from jitcore.tracing import control, primitives, regions
-from jitcore.tracing.array import Array, Kind
-from jitcore.tracing.builder import current
-from jitcore.tracing.merging import UNBOUND, is_constant, is_number, variants_of
+from jitcore.tracing import control, primitives
+from jitcore.tracing.array import Array
+from jitcore.tracing.merging import UNBOUND, is_constant, variants_of
 from jitcore.tracing.regions import State
 
 Condition = Array | bool
@@ -77,72 +70,6 @@ def negation(condition: Condition) -> Condition:
     if isinstance(condition, bool):
         return not condition
     return truth(primitives.elementwise(operator.invert, condition))
-
-
-def _is(left: Any, right: Any) -> Condition:
-    if isinstance(left, Optional):  # which is only ever compared with None
-        return negation(left.is_set)
-    if left is not right and isinstance(left, Array) and isinstance(right, Array):
-        return _is_same_array(left, right)
-    is_alike = left is not right and type(unwrapped(left)) is type(unwrapped(right))
-    if is_alike and (is_copy(left) or is_copy(right)):
-        raise UnsupportedError("`is` compares containers whose identity is only known at run time")
-    for traced, other in ((left, right), (right, left)):
-        if isinstance(traced, Array) and traced.python_type is bool and isinstance(other, bool):
-            return traced if other else negation(traced)
-    return False if (left is None) != (right is None) else identity_of(left) is identity_of(right)
-
-
-def _is_same_array(left: Array, right: Array) -> bool:
-    inputs = {item.storage: item for item in world().inputs.items}
-    are_arrays = left.kind is Kind.ARRAY and right.kind is Kind.ARRAY
-    if are_arrays and left.storage in inputs and right.storage in inputs:
-        if left.index_map is None and right.index_map is None:
-            first, second = inputs[left.storage], inputs[right.storage]
-            is_same = first.example is second.example
-            world().guard(f"({first.source} is {second.source}) is {is_same}")
-            return is_same
-    elif are_arrays and left.storage is not right.storage and not (left.storage.twins or right.storage.twins):
-        return False
-    raise UnsupportedError("`is` compares arrays or numbers whose identity is only known at run time")
-
-
-def _contains(item: Any, container: Any) -> Condition:
-    if isinstance(container, Array):
-        return truth((container == item).any())
-    if isinstance(container, Listed):
-        return truth(changing.contains(container, item))
-    is_listed = type(container) in (tuple, list, set, frozenset) and all(map(is_number, container))
-    if is_listed and is_number(item) and any(isinstance(x, Array) for x in (item, *container)):
-        return truth(functools.reduce(operator.or_, (item == member for member in container), False))
-    return item in consumed(container)
-
-
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    **{"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge},
-    **{"Eq": operator.eq, "NotEq": operator.ne, "Is": _is, "IsNot": lambda a, b: negation(_is(a, b))},
-    **{"In": _contains, "NotIn": lambda a, b: negation(_contains(a, b))},
-}
-
-
-def compare(left: Any, link: tuple[str, Callable[[], Any]], *rest: tuple[str, Callable[[], Any]]) -> Any:
-    right = link[1]()
-    outcome = _COMPARISONS[link[0]](left, right)
-    return both(outcome, lambda: compare(right, *rest)) if rest else outcome
-
-
-@contextlib.contextmanager
-def handling() -> Iterator[None]:
-    """Around the body of a `try`, whose handlers must only see errors that eager Python raises too."""
-    current().open_handlers += 1
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, JitcoreError) or is_raised_by_user(error):
-            raise
-        raise regions.as_unsupported(error) from None
-    finally:
-        current().open_handlers -= 1
 
 
 def returning(value: Any) -> Any:

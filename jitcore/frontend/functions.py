@@ -9,14 +9,22 @@ import types
 from typing import Any
 
 from jitcore.errors import UnsupportedError
+from jitcore.frontend.expressions import HOOKS
 from jitcore.frontend.mutation import CHANGING_METHODS
 from jitcore.frontend.objects import Outside, world
-from jitcore.frontend.rewrite import HOOKS, rewritten_code
+from jitcore.frontend.rewrite import rewritten_code
 from jitcore.tracing.builder import current
 from jitcore.tracing.merging import is_constant, is_number
 
 _REFUSED = {"LOAD_BUILD_CLASS": "defines a class", "MATCH_CLASS": "matches a class pattern"}
-_NEED_HOOKS = {"IMPORT_NAME": "imports", "CHECK_EXC_MATCH": "catches an error", "IS_OP": "uses `is`"}
+_NEED_HOOKS = {
+    "IMPORT_NAME": "imports",
+    "CHECK_EXC_MATCH": "catches an error",
+    "IS_OP": "uses `is`",
+    "MATCH_SEQUENCE": "matches a sequence",
+    "MATCH_MAPPING": "matches a mapping",
+    "WITH_EXCEPT_START": "uses `with`",
+}
 
 
 class Globals(dict[str, Any]):

@@ -7,8 +7,19 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jitcore.errors import InternalError, UnsupportedError
-from jitcore.frontend import callbacks, calls, flow, loops, mutation, substitutes, text, variants
+from jitcore.errors import UnsupportedError
+from jitcore.frontend import (
+    callbacks,
+    calls,
+    comparisons,
+    flow,
+    handlers,
+    loops,
+    mutation,
+    substitutes,
+    text,
+    variants,
+)
 from jitcore.frontend.objects import Outside, world
 from jitcore.frontend.packages import is_stable
 from jitcore.frontend.variables import Variables, present
@@ -26,15 +37,16 @@ def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
 
 
 _FUNCTIONS = (
-    *(flow.both, flow.branch, flow.choose, flow.compare, flow.either, flow.handling, flow.negation),
-    *(flow.returned, flow.returning, flow.truth, loops.comprehension, loops.for_loop, loops.while_loop),
-    *(substitutes.quantified, variants.dtype_attribute, present),
-    *(mutation.attributed, mutation.changed, mutation.consumed, mutation.built, mutation.subscripted),
-    *(mutation.rebinds_outer_variables, substitutes.class_of, substitutes.inherited, text.interpolated),
-    *(text.joined, callbacks.raising, calls.callee, imported, unpacking, Variables),
+    *(flow.both, flow.branch, flow.choose, flow.either, flow.negation, flow.truth, Variables, present),
+    *(flow.returned, flow.returning, loops.comprehension, loops.for_loop, loops.while_loop),
+    *(comparisons.compare, comparisons.matched, handlers.handling, handlers.managed, callbacks.raising),
+    *(mutation.attributed, mutation.built, mutation.changed, mutation.consumed, mutation.subscripted),
+    *(mutation.rebinds_outer_variables, mutation.snapshot, text.interpolated, text.joined),
+    *(substitutes.class_of, substitutes.inherited, substitutes.quantified, variants.dtype_attribute),
+    *(calls.callee, imported, unpacking),
 )
 _HOOKS: dict[str, Any] = {function.__name__: function for function in _FUNCTIONS}
-_HOOKS |= {"TRACING_ERRORS": (UnsupportedError, InternalError), "exiting": flow.returning}
+_HOOKS |= {"TRACING_ERRORS": handlers.TRACING_ERRORS, "exiting": flow.returning}
 
 
 def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

@@ -103,13 +103,8 @@ class Inputs:
         if fixed or not (is_argument or self._history.keeps_changing(source, repr(value))):
             held = self._hold(value)
             # Zeros differ by sign and NaN equals nothing, but both have their own text.
-            test = (
-                f"{source} == {held}"
-                if value == value
-                and (value != 0 or kind in (int, bool))
-                and not isinstance(value, complex | np.complexfloating)
-                else f"repr({source}) == {repr(value)!r}"
-            )
+            is_odd = value != value or (value == 0 and kind not in (int, bool)) or np.iscomplexobj(value)
+            test = f"repr({source}) == {repr(value)!r}" if is_odd else f"{source} == {held}"
             self._guard(f"{source} is {held} or type({source}) is {self._hold(kind)} and {test}")
             return value
         self.symbolic.add(source)

@@ -35,6 +35,12 @@ def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             pending += reversed(list(ast.iter_child_nodes(node)))
 
 
+def closures_in(body: list[ast.stmt]) -> list[ast.AST]:
+    """The code that may read the variables of `body` at any later time."""
+    nodes = (node for statement in body for node in own_nodes(statement))
+    return [node for node in nodes if isinstance(node, (*SCOPES, ast.GeneratorExp))]
+
+
 def running_flag(loop: ast.For | ast.While) -> str | None:
     """The variable that stops `loop`, if it has a `break` or `return`."""
     return getattr(loop, "running", None)

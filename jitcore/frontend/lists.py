@@ -17,7 +17,7 @@ from jitcore.frontend.sequences import Indexed
 from jitcore.frontend.text import map_members, members_of
 from jitcore.ir import graph, index, scalar
 from jitcore.ir.dtypes import FLOAT64, INT64, UINT64, DType, dtype_of
-from jitcore.ir.expr import Index, variables_of
+from jitcore.ir.expr import Index
 from jitcore.ops.attributes import LONGEST_LIST
 from jitcore.ops.python_scalars import is_python_scalar
 from jitcore.tracing import control, places, primitives, regions
@@ -38,6 +38,7 @@ from jitcore.tracing.merging import (
 # Room is set aside for every append that may happen, so a loop's bound has to be within reason.
 _MAX_UNUSED_BYTES = 1 << 31
 _JOINS = (np.stack, np.concatenate, np.vstack)
+_TELL_LISTS_FROM_ARRAYS = (np.block, np.histogramdd)
 # A list that mixes these holds them in their common type, and tags each with its position here.
 _NUMBER_TYPES = [(dtype, kind) for dtype in WIDE for kind in (Kind.PYTHON_SCALAR, Kind.NUMPY_SCALAR)]
 
@@ -102,6 +103,11 @@ class Collected(Listed):
         super().__init__(stacked.extents[:1], lambda position: self[Array.of_index(position)], list)
         self.stacked, self.tags, self.types, self.borrowed = stacked, tags, types, borrowed
         self.kind = next(iter(types))[1] if len(types) == 1 else kind
+
+    @staticmethod
+    def of_numbers(vector: Array, kind: Kind) -> Collected:
+        tags = primitives.empty((vector.extents[0], 2), INT64)
+        return Collected(vector, tags, kind, frozenset({(vector.element_type, kind)}), set())
 
     def with_columns(self, stacked: Array, tags: Array) -> Collected:
         tags = tags.viewed((stacked.extents[0], 2), lambda *at: at)
@@ -256,9 +262,9 @@ class Collector:
         if not used:
             return self._first
         (form, buffer), nodes = used[0], self._scopes[-1].nodes
-        inner = {symbol for node in nodes[self._start :] for symbol in regions.bound_by(node)}
+        is_outer = regions.bound_outside(Scope(nodes[self._start :]))
         fits = all(_fits(item, form) for item in self._first)
-        if len(used) > 1 or not fits or not inner.isdisjoint(variables_of(buffer.rows.extents)):
+        if len(used) > 1 or not fits or not all(map(is_outer, buffer.rows.extents)):
             reason = "a loop appends items of different types or shapes to a list"
             raise world().lists.refusal(self._first, reason)
         held = [*((item, self._mark) for item in self._first), *self._appended]
@@ -333,8 +339,7 @@ def of_long_vector(array: Array) -> Collected | None:
     if (isinstance(length, int) and length <= LONGEST_LIST) or array.element_type is UINT64:
         return None
     dtype = dtype_of(type(array.dtype.type().item()))
-    rows, tags = primitives.converted(array.copied(), dtype), primitives.empty((length, 2), INT64)
-    return Collected(rows, tags, Kind.PYTHON_SCALAR, frozenset({(dtype, Kind.PYTHON_SCALAR)}), set())
+    return Collected.of_numbers(primitives.converted(array.copied(), dtype), Kind.PYTHON_SCALAR)
 
 
 def is_collected(item: Any) -> bool:
@@ -344,16 +349,18 @@ def is_collected(item: Any) -> bool:
 def call_with_arrays(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Calls a NumPy function or operator, which takes a list as it would the array of its items."""
     others = [item for item in arguments if not isinstance(item, Listed)]
-    if package_of(function) == "operator" and all(map(is_python_scalar, others)):
+    # A NumPy scalar makes an array of a list, unless it is asked to repeat it.
+    declines = is_number if function is operator.mul else is_python_scalar
+    if package_of(function) == "operator" and all(map(declines, others)):
         return NotImplemented
     library = current().library
-    if package_of(function) == "builtins":
-        arguments = [list(item) if isinstance(item, Listed) else item for item in arguments]
-        return library.call(function, arguments, keywords)
+    if package_of(function) == "builtins" or function in _TELL_LISTS_FROM_ARRAYS:
+        given = map_members(lambda x: list(x) if isinstance(x, Listed) else x, (arguments, dict(keywords)))
+        return library.call(function, *given)
     if function in _JOINS and isinstance(arguments[0], Listed):
         primitives.check(arguments[0].length > 0, ValueError, "need at least one array to concatenate")
-    is_conversion = function in (np.array, np.asarray) and len(arguments) > 1
-    has_dtype = is_conversion or "dtype" in keywords or function in (operator.getitem, operator.setitem)
+    dtype = arguments[1] if function in (np.array, np.asarray) and arguments[1:] else keywords.get("dtype")
+    has_dtype = dtype is not None or function in (operator.getitem, operator.setitem)
     arguments, keywords = map_members(
         lambda item: item.as_array(has_dtype) if isinstance(item, Listed) else item,
         (arguments, dict(keywords)),

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from jitcore.frontend.jumps import SCOPES, own_nodes, running_flag
+from jitcore.frontend.jumps import closures_in, own_nodes, running_flag
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -53,10 +53,7 @@ def live_variables(body: list[ast.stmt], foreign: set[str]) -> dict[ast.AST, set
     """For each branch, what is read after it; for each loop, what is read after any of its iterations."""
     # A closure may run at any time, so what it reads is always live. So are `foreign` variables, which
     # belong to an enclosing function.
-    closures = (
-        node for item in body for node in own_nodes(item) if isinstance(node, (*SCOPES, ast.GeneratorExp))
-    )
-    always = foreign | {name for node in closures for name in _read_names(node)}
+    always = foreign | {name for node in closures_in(body) for name in _read_names(node)}
     found: dict[ast.AST, set[str]] = {}
 
     def block(statements: list[ast.stmt], live: set[str]) -> set[str]:
@@ -83,10 +80,8 @@ def live_variables(body: list[ast.stmt], foreign: set[str]) -> dict[ast.AST, set
                 return block(statement.body, live) | {
                     name for item in statement.items for name in _read_names(item)
                 }
-            case ast.Assign(targets=targets_) if not any(
-                isinstance(n, ast.NamedExpr) for n in ast.walk(statement)
-            ):
-                return live - assigned_names(targets_) | _read_names(statement)
+            case ast.Assign() if not any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement)):
+                return live - assigned_names(statement.targets) | _read_names(statement)
         live = live | _read_names(statement)
         found.update(
             {

@@ -14,9 +14,10 @@ from jitcore.errors import UnsupportedError, user_position
 from jitcore.frontend.changing import Changing
 from jitcore.frontend.flow import Condition, both, branch, negation, truth
 from jitcore.frontend.jumps import RESULT
+from jitcore.frontend.list_plans import ChangedListError
 from jitcore.frontend.lists import Collected, Collector
 from jitcore.frontend.mutation import built, changed
-from jitcore.frontend.objects import ChangedListError, world
+from jitcore.frontend.objects import world
 from jitcore.frontend.sequences import Indexed, Once, as_indexed
 from jitcore.frontend.variables import Packer, Variables
 from jitcore.ir import index

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from jitcore.frontend.lists import Collected, Listed
 from jitcore.frontend.objects import identity_of, unwrapped
 from jitcore.frontend.variants import dtype_attribute
 from jitcore.ir import index
-from jitcore.ir.dtypes import INT64, dtype_of
+from jitcore.ir.dtypes import dtype_of
 from jitcore.ir.expr import Index
 from jitcore.ops.shapes import normalize_axis
 from jitcore.tracing import control, primitives
@@ -125,6 +125,11 @@ class Polynomial:
     def __call__(self, x: Any) -> Any:
         return current().library.call(np.polyval, (self._coefficients, x), {})
 
+    def _refuse(self, *arguments: Any) -> NoReturn:
+        raise UnsupportedError("an np.poly1d is only compiled where it is called")
+
+    __bool__ = __eq__ = __repr__ = _refuse
+
 
 def sorted_numbers(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     """A vector, a list of run-time length, or a few numbers of which some are traced."""
@@ -143,8 +148,7 @@ def sorted_numbers(items: Any, /, *, key: Any = None, reverse: Any = False) -> A
     vector: Any = items
     _require_ordered(vector)
     ordered: Any = np.sort(vector[::-1], kind="stable")[::-1] if reverse else np.sort(vector, kind="stable")
-    tags = primitives.empty((ordered.extents[0], 2), INT64)
-    return Collected(ordered, tags, kind, frozenset({(ordered.element_type, kind)}), set())
+    return Collected.of_numbers(ordered, kind)
 
 
 def _require_ordered(numbers: Any) -> None:

@@ -11,11 +11,13 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError, is_library_frame
 from jitcore.frontend.changing import Changing
+from jitcore.frontend.list_plans import Site
 from jitcore.frontend.lists import Listed
-from jitcore.frontend.objects import Outside, Site, require_assignable, require_changeable, world
+from jitcore.frontend.objects import Outside, require_assignable, require_changeable, world
 from jitcore.frontend.sequences import Indexed, Once, as_indexed
-from jitcore.tracing.array import Array
+from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import current
+from jitcore.tracing.merging import variants_of
 
 Item = TypeVar("Item")
 
@@ -120,10 +122,35 @@ def subscripted(container: Any) -> Any:
     return container if isinstance(container, Array | Outside) else _Target(container)
 
 
+class _Owner:
+    """An object whose attribute is assigned to."""
+
+    def __init__(self, owner: Any) -> None:
+        object.__setattr__(self, "__owner__", owner)
+
+    def __getattr__(self, name: str) -> Any:
+        return changed(getattr(self.__owner__, name))  # as for a `_Target`
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__owner__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__owner__, name)
+
+
 def attributed(owner: Any) -> Any:
     if not isinstance(owner, Array | Outside | BaseException):
         raise UnsupportedError(f"an attribute of a {type(owner).__name__} is set")
-    return owner
+    return _Owner(owner)
+
+
+def snapshot(term: Any) -> Any:
+    """A `sum` adds each term of a generator before the next is made, which may write to the same array."""
+    return (
+        term.copied()
+        if isinstance(term, Array) and term.kind is Kind.ARRAY and not variants_of(term)
+        else term
+    )
 
 
 def rebinds_outer_variables() -> None:

@@ -15,14 +15,13 @@ import numpy as np
 
 from jitcore.errors import UnsupportedError
 from jitcore.frontend import predictions
-from jitcore.frontend.callbacks import emit_call
+from jitcore.frontend.callbacks import emit_call, has_visible_effects
 from jitcore.frontend.objects import Outside, identity_of, unwrapped, world
 from jitcore.frontend.packages import package_of
 from jitcore.frontend.sequences import traced_range
 from jitcore.frontend.text import map_members, members_of
 from jitcore.ir import graph
 from jitcore.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, dtype_of
-from jitcore.ir.expr import variables_of
 from jitcore.tracing import regions
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.builder import Scope, current
@@ -64,10 +63,11 @@ def _call_compiled(
     """Tracing the source aside tells the shapes of the results and what is written; Numba tells the types."""
     with current().inside(Scope()) as scope:
         traced = source(*arguments, **keywords)
-    inner = {symbol for node in scope.nodes for symbol in regions.bound_by(node)}
+    world().has_hidden_effects |= has_visible_effects(scope.nodes)
+    is_outer = regions.bound_outside(scope)
     for item in members_of(traced):
         is_view = any(storage.scope is not scope for storage in possible_storages(item))
-        if is_view or (isinstance(item, Array) and not inner.isdisjoint(variables_of(item.extents))):
+        if is_view or (isinstance(item, Array) and not all(map(is_outer, item.extents))):
             raise UnsupportedError(f"{name} returns its argument, or an array whose size depends on the data")
     written = [k for k, item in enumerate(arguments) if possible_storages(item) & scope.written.keys()]
     storages = [item.storage for item in members_of((arguments, dict(keywords))) if isinstance(item, Array)]

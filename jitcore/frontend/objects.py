@@ -15,19 +15,20 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from jitcore.errors import UnsupportedError
+from jitcore.frontend.classes import is_computed, require_plain_setter, require_self_contained, traced_class
 from jitcore.frontend.guards import Guards
 from jitcore.frontend.inputs import Inputs
+from jitcore.frontend.list_plans import ListPlans
 from jitcore.frontend.packages import INDEX_OBJECTS, STABLE_PACKAGES, is_stable, package_of
 from jitcore.tracing import primitives
 from jitcore.tracing.array import Array
 from jitcore.tracing.builder import Scope, current
-from jitcore.tracing.merging import is_number, tuple_like
+from jitcore.tracing.merging import is_number
 
 Result = TypeVar("Result")
 
@@ -40,32 +41,6 @@ _world: contextvars.ContextVar[World] = contextvars.ContextVar("jitcore_world")
 
 def world() -> World:
     return _world.get()
-
-
-Site = tuple[object, ...]  # the place in the user's code that makes a list
-
-
-class ChangedListError(UnsupportedError):
-    """A list that Python holds is changed where that would not be repeated at run time."""
-
-
-@dataclass
-class ListPlans:
-    """Which lists one trace holds in arrays, and what it learns for the next. See `changing`."""
-
-    forms: dict[Site, Any]  # of their items
-    may_learn: bool
-    sites: dict[int, tuple[object, Site]] = field(default_factory=dict)  # of the other lists
-    wanted: set[Site] = field(default_factory=set)
-    is_stale: bool = False  # whether an item did not fit its list
-    checks: list[Callable[[], None]] = field(default_factory=list)  # for the end of the trace
-
-    def refusal(self, items: object, reason: str) -> UnsupportedError:
-        """The error for changing `items`, which notes that the next trace should hold it in arrays."""
-        if not self.may_learn or id(items) not in self.sites:
-            return UnsupportedError(reason)
-        self.wanted.add(self.sites[id(items)][1])
-        return ChangedListError(reason)
 
 
 class World:
@@ -93,6 +68,7 @@ class World:
         self.containers: list[str] = []
         self.origins: dict[int, tuple[object, Array | int]] = {}
         self.carrying: dict[Scope, set[tuple[int, str]]] = {}  # the fields, by owner, that a region passes on
+        self.has_hidden_effects = False  # inside a Numba function that is called
         self._adopted: dict[str, Any] = {}
         self._device_type, self.freezes = device_type, freezes
 
@@ -128,6 +104,7 @@ class World:
             isinstance(item, type) and issubclass(item, BaseException | enum.Enum)
         ):
             self.guards.same(source, item)
+            require_self_contained(item if isinstance(item, type) else kind)
             return item
         if _is_permanent(item):
             self.guards.same(source, item)
@@ -186,11 +163,19 @@ class World:
             self.guard(f"len({source}) == {len(item)}")
             members = [self.adopt(member, f"{source}[{k}]", is_argument) for k, member in enumerate(item)]
             if isinstance(item, tuple):
-                return tuple_like(item, members)
+                return tuple.__new__(tuple_class(type(item)), members)
             copy = members
         self.copies[id(copy)] = copy, copy.copy(), source
         self.scopes[id(copy)] = copy, None
         return copy
+
+
+def _traced(function: Any) -> Any:
+    return world().stable(function)
+
+
+def tuple_class(kind: type) -> Any:
+    return kind if kind is tuple else traced_class(kind, _traced)
 
 
 def _is_permanent(item: Any) -> bool:
@@ -235,7 +220,7 @@ class Outside:
             return Outside(getattr(item, name), f"{source}.{name}")
         member = inspect.getattr_static(item, name, None)
         owner = item if isinstance(item, type) else type(item)
-        if _is_computed(item, name):
+        if is_computed(item, name):
             raise UnsupportedError(f"{owner.__name__} computes its attributes in __getattr__")
         is_own = name in getattr(item, "__dict__", ()) and not isinstance(member, property)
         if not is_own or isinstance(item, type):
@@ -260,9 +245,7 @@ class Outside:
             return
         if source is not None:
             raise UnsupportedError(f"the attribute {name} of an object from outside the function is set")
-        is_property = isinstance(inspect.getattr_static(item, name, None), property)
-        if is_property or isinstance(type(item).__setattr__, types.FunctionType):
-            raise UnsupportedError(f"{type(item).__name__} has code of its own for setting {name}")
+        require_plain_setter(item, name)
         require_assignable(self, name)
         setattr(item, name, value)
 
@@ -273,9 +256,14 @@ class Outside:
         item = self.__origin__.item
         if isinstance(other, np.dtype) and isinstance(item, type):
             return other == item
-        if inspect.getattr_static(type(item), "__eq__") is vars(object)["__eq__"] or callable(item):
+        method = inspect.getattr_static(type(item), "__eq__")
+        if method is vars(object)["__eq__"] or (callable(item) and not inspect.isfunction(method)):
             return identity_of(self) is identity_of(other)
         return _special("__eq__")(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        is_own = inspect.isfunction(type(self.__origin__.item).__ne__)
+        return (_special("__ne__") if is_own else object.__ne__)(self, other)
 
     def __hash__(self) -> int:
         if isinstance(type(self.__origin__.item).__hash__, types.FunctionType):
@@ -286,13 +274,6 @@ class Outside:
         kind = type(self.__origin__.item)
         method = next((name for name in ("__bool__", "__len__") if hasattr(kind, name)), None)
         return method is None or bool(_special(method)(self))
-
-
-def _is_computed(item: Any, name: str) -> bool:
-    if isinstance(type(item).__getattribute__, types.FunctionType):
-        return True
-    is_missing = inspect.getattr_static(item, name, item) is item
-    return is_missing and hasattr(type(item), "__getattr__")
 
 
 def is_generator(item: Any) -> bool:
@@ -340,8 +321,9 @@ def _special(name: str, optional: bool = False) -> Callable[..., Any]:
 
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
-_UNARY = ("abs", "neg", "pos", "invert", "float", "int", "index", "str", "repr", "format", "len", "iter")
-for _name in (*_UNARY, "getitem", "setitem", "contains", "lt", "le", "gt", "ge", "enter", "exit", "delattr"):
+_UNARY = ("abs", "neg", "pos", "invert", "complex", "float", "int", "index", "str", "repr", "format")
+_OF_CONTAINERS = ("len", "iter", "reversed", "getitem", "setitem", "contains")
+for _name in (*_UNARY, *_OF_CONTAINERS, "lt", "le", "gt", "ge", "enter", "exit", "delattr"):
     setattr(Outside, f"__{_name}__", _special(f"__{_name}__"))
 for _name in (prefix + name for prefix in ("", "r", "i") for name in _BINARY):
     setattr(Outside, f"__{_name}__", _special(f"__{_name}__", optional=True))

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import collections
-import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitcore.errors import UnsupportedError
 from jitcore.frontend.changing import Changing, as_python
+from jitcore.frontend.classes import original_class
 from jitcore.frontend.flow import Alternatives
 from jitcore.frontend.inputs import MISALIGNED, read_only, view_of
-from jitcore.frontend.lists import Collected, as_numbers
+from jitcore.frontend.lists import Collected, Listed, as_numbers
 from jitcore.frontend.memory import Memory
 from jitcore.frontend.objects import Outside, World, fields_of, is_local_instance, unwrapped, with_fields
+from jitcore.frontend.text import members_of
 from jitcore.ir import graph, index
 from jitcore.ir.expr import Const, Index
 from jitcore.tracing import control, places, primitives
 from jitcore.tracing.array import Array, Kind, copy_value
 from jitcore.tracing.builder import Derivation, Layout, Storage
-from jitcore.tracing.merging import UNBOUND, is_number, possible_storages, variants_of
+from jitcore.tracing.merging import UNBOUND, is_constant, is_number, possible_storages, variants_of
 from jitcore.tracing.view import View
 
 _UNTRACEABLE_VIEW = "a result may be a view of an argument or of another result; return a copy"
@@ -30,13 +31,13 @@ _UNTRACEABLE_VIEW = "a result may be a view of an argument or of another result;
 def _members(item: Any) -> list[Any]:
     if is_local_instance(item):
         return list(fields_of(unwrapped(item)).values())
-    return (
-        list(item.values())
-        if isinstance(item, dict)
-        else list(item)
-        if isinstance(item, tuple | list)
-        else []
-    )
+    if isinstance(item, dict):
+        return list(item.values())
+    return list(item) if isinstance(item, tuple | list) else []
+
+
+def _tuple_text(members: Iterable[str]) -> str:
+    return f"({''.join(f'{member}, ' for member in members)})"
 
 
 def arrays_in(item: Any, numbers: bool = False) -> Iterator[Array]:
@@ -95,7 +96,7 @@ class Outputs:
         self._memory: dict[Storage, str] = {}
         self.assumes = False
         self._wholes: dict[Storage, str] = {}
-        self._names: dict[int, str] = {}
+        self._names: dict[int, tuple[object, str]] = {}
         self.expression = self._rebuild(returned)
         if self._memory:
             # Those whose identity is fixed come last, and so prevail.
@@ -121,14 +122,20 @@ class Outputs:
         return f"({text}, {', '.join(self._world.containers)})[{self._number(origin)}]"
 
     def _contents(self, item: Any) -> str:
+        """What can change is built once, however many places of the result hold it."""
+        if not isinstance(item, Array | Listed | Outside | list | dict):
+            return self._built(item)
+        if id(item) in self._names:
+            return self._names[id(item)][1]
+        text = self._built(item)
+        self._names[id(item)] = item, (name := f"output_{len(self._names)}")
+        return f"({name} := {text})"
+
+    def _built(self, item: Any) -> str:
         hold = self._world.hold
         if isinstance(item, Array):
-            if id(item) in self._names:
-                return self._names[id(item)]
-            self._names[id(item)] = name = f"output_{len(self._names)}"
-            text = self._array(item)
             is_locked = item.kind is Kind.ARRAY and not (item.writeable or self._on_device)
-            return f"({name} := {hold(read_only) if is_locked else ''}({text}))"
+            return f"{hold(read_only) if is_locked else ''}({self._array(item)})"
         if isinstance(item, Alternatives):
             return self._alternatives(item)
         if isinstance(item, Collected):
@@ -140,26 +147,17 @@ class Outputs:
         if isinstance(item, Outside):
             instance, source = item.__origin__
             return (
-                source or f"{hold(with_fields)}({hold(type(instance))}, {self._rebuild(fields_of(instance))})"
+                source or f"{hold(with_fields)}({hold(type(instance))}, {self._built(fields_of(instance))})"
             )
-        members = (
-            "".join(f"{self._rebuild(member)}, " for member in _members(item))
-            if not isinstance(item, dict)
-            else ""
-        )
-        if type(item) is dict and not any(isinstance(key, Outside) for key in item):
-            return (
-                "{" + ", ".join(f"{hold(key)}: {self._rebuild(member)}" for key, member in item.items()) + "}"
-            )
-        if type(item) in (tuple, list):
-            return f"({members})" if type(item) is tuple else f"[{members}]"
+        if type(item) is dict and not any(isinstance(key, Outside | Array) for key in members_of([*item])):
+            return f"{{{', '.join(f'{hold(key)}: {self._rebuild(member)}' for key, member in item.items())}}}"
+        if type(item) is list:
+            return f"[{', '.join(map(self._rebuild, item))}]"
+        if type(item) is tuple:
+            return _tuple_text(map(self._rebuild, item))
         if isinstance(item, tuple) and hasattr(item, "_fields"):
-            return f"{hold(type(item))}({members})"
-        if (
-            item is None
-            or is_number(item)
-            or isinstance(item, str | bytes | type | range | np.dtype | enum.Enum)
-        ):
+            return f"{hold(tuple.__new__)}({hold(original_class(item))}, {self._built(tuple(item))})"
+        if is_constant(item) or is_number(item) or type(item) is range:
             return hold(item)
         raise UnsupportedError(f"a {type(item).__name__} is returned")
 
@@ -193,12 +191,9 @@ class Outputs:
     def _changing(self, item: Changing) -> str:
         if self._visible(item.borrowed):
             raise UnsupportedError(_UNTRACEABLE_VIEW)
-        if id(item) in self._names:
-            return self._names[id(item)]
-        self._names[id(item)] = name = f"output_{len(self._names)}"
-        tables = ["".join(f"{self._output(x.read())}, " for x in table) for table in item.tables()]
-        parts = [*map(self._world.hold, (item.python_type, item.forms)), *(f"({text})" for text in tables)]
-        return f"({name} := {self._world.hold(as_python)}({', '.join(parts)}))"
+        tables = [_tuple_text(self._output(column.read()) for column in table) for table in item.tables()]
+        parts = [*map(self._world.hold, (item.python_type, item.forms)), *tables]
+        return f"{self._world.hold(as_python)}({', '.join(parts)})"
 
     def _visible(self, storages: set[Storage]) -> list[Storage]:
         """Those that the caller has, or gets."""
@@ -260,7 +255,7 @@ class Outputs:
         return self._view(text, array.extents, *_layout(array.index_map, storage.strides))
 
     def _integers(self, sizes: Sequence[Index]) -> str:
-        return f"({''.join(self._integer(size) + ', ' for size in sizes)})"
+        return _tuple_text(map(self._integer, sizes))
 
     def _view(self, whole: str, shape: graph.Shape, offset: Index, strides: Sequence[Index]) -> str:
         place = f"{self._integer(offset)}, {self._integers(shape)}, {self._integers(strides)}"

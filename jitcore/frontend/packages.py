@@ -66,7 +66,16 @@ def is_stable(item: Any) -> bool:
     if not (isinstance(item, kinds) or inspect.isroutine(item) or inspect.isdatadescriptor(item)):
         return False
     owner = getattr(item, "__self__", None)
-    return package_of(item) in STABLE_PACKAGES and (owner is None or isinstance(owner, kinds))
+    is_unbound = owner is None or isinstance(owner, kinds)
+    return package_of(item) in STABLE_PACKAGES and is_unbound and not _wraps_user_code(item)
+
+
+def _wraps_user_code(item: Any) -> bool:
+    """As what `functools.singledispatch`, `np.errstate` and `np.frompyfunc` make of a function does."""
+    if isinstance(item, np.ufunc):
+        return item.ntypes == 1 and "O" in item.types[0]
+    is_foreign = isinstance(item, types.FunctionType) and package_of(item) != "jitcore"
+    return is_foreign and package_of(inspect.unwrap(item)) not in STABLE_PACKAGES
 
 
 def is_library(item: Any) -> bool:

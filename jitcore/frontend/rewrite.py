@@ -15,6 +15,15 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from jitcore.frontend.appends import find_appends
+from jitcore.frontend.expressions import (
+    HOOKS,
+    ExpressionRewriter,
+    consumed,
+    hook,
+    later,
+    parameters_named,
+    through,
+)
 from jitcore.frontend.jumps import RESULT, own_nodes, remove_jumps, running_flag
 from jitcore.frontend.liveness import assigned_names, live_variables
 from jitcore.frontend.packages import STABLE_PACKAGES
@@ -22,8 +31,6 @@ from jitcore.frontend.source import compile_definition, copied, find_definition
 
 Node = TypeVar("Node", bound=ast.AST)
 
-HOOKS = "jitcore_hooks_"
-_NO_PARAMETERS = ast.arguments([], [], None, [], [], None, [])
 _rewritten: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType | None]] = weakref.WeakKeyDictionary()
 
 
@@ -53,21 +60,6 @@ def rewritten_code(code: CodeType, namespace: dict[str, Any]) -> CodeType | None
     return by_file[code.co_filename]
 
 
-def _hook(name: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), list(arguments), [])
-
-
-def _later(expression: ast.expr) -> ast.expr:
-    return ast.copy_location(ast.Lambda(_NO_PARAMETERS, expression), expression)
-
-
-def _consumed(items: ast.expr) -> ast.expr:
-    """`items`, for iterating over. That changes an iterator, which matters if something else holds it."""
-    is_read = isinstance(items, ast.Call) and getattr(items.func, "attr", None) == "present"
-    is_kept = is_read or isinstance(items, ast.Name | ast.Attribute | ast.Subscript)
-    return ast.copy_location(_hook("consumed", items), items) if is_kept else items
-
-
 def _given_none(function: ast.FunctionDef, inside: list[ast.AST]) -> set[str]:
     parameters = function.args
     named = [*zip(reversed(parameters.args), reversed(parameters.defaults), strict=False)]
@@ -90,50 +82,11 @@ def _given_none(function: ast.FunctionDef, inside: list[ast.AST]) -> set[str]:
     }
 
 
-def _is_movable(node: ast.AST) -> bool:
-    """Whether `node` means the same inside a nested function."""
-    return not any(
-        isinstance(item, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await) for item in own_nodes(node)
-    )
-
-
-def _target_members(node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr]:
-    target = node.generators[0].target
-    return target.elts if isinstance(target, ast.Tuple) else [target]
-
-
-def _is_simple(node: ast.ListComp | ast.GeneratorExp) -> bool:
-    """Whether a comprehension's expressions can become functions of its one item."""
-    members = _target_members(node)
-    names = {item.id for item in members if isinstance(item, ast.Name)}
-    # A closure made inside would share the variable, which a parameter does not.
-    has_closure = any(isinstance(item, ast.Lambda | ast.GeneratorExp) for item in ast.walk(node.elt))
-    return len(node.generators) == 1 and len(names) == len(members) and not has_closure and _is_movable(node)
-
-
-def _of_item(node: ast.ListComp | ast.GeneratorExp, expression: ast.expr) -> ast.expr:
-    names = [ast.arg(item.id) for item in _target_members(node) if isinstance(item, ast.Name)]
-    function = ast.copy_location(
-        ast.Lambda(ast.arguments([], names, None, [], [], None, []), expression), node
-    )
-    return _hook("unpacking", function) if isinstance(node.generators[0].target, ast.Tuple) else function
-
-
-class _Rewriter(ast.NodeTransformer):
+class _Rewriter(ExpressionRewriter):
     def __init__(self) -> None:
+        super().__init__()
         self.live: dict[ast.AST, set[str]] = {}
         self.appends: dict[ast.AST, list[tuple[str, int, bool]]] = {}
-        self.optional: set[str] = set()  # the variables that start out as None, or are given it
-        self.functions: list[ast.FunctionDef] = []  # those around the node being visited
-
-    def visit(self, node: ast.AST) -> Any:
-        result = super().visit(node)
-        for item in result if isinstance(result, list) else [result]:
-            if item is not node and not hasattr(item, "lineno"):
-                ast.copy_location(item, node)
-        return result
-
-    # Statements
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         self.functions.append(node)
@@ -158,7 +111,7 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         # The nested functions do the assigning, and `nonlocal` needs a binding here, if only a dead one.
         prologue = ast.parse(f"if 0: {' = '.join(names)} = 0").body if names else []
-        prologue += [ast.Expr(_hook("rebinds_outer_variables"))] if foreign else []
+        prologue += [ast.Expr(hook("rebinds_outer_variables"))] if foreign else []
         declarations = [item for item in inside if isinstance(item, ast.Global | ast.Nonlocal)]
         node.body = [
             *copied(declarations),
@@ -172,44 +125,46 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.targets[0], ast.Tuple | ast.List):
-            node.value = _consumed(node.value)
+            node.value = consumed(node.value)
         if getattr(node.targets[0], "id", None) == RESULT:
-            hook = "exiting" if len(self.functions) == 1 else "returning"
-            node.value = ast.copy_location(_hook(hook, node.value), node)
+            name = "exiting" if len(self.functions) == 1 else "returning"
+            node.value = ast.copy_location(hook(name, node.value), node)
         return node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
         if isinstance(node.value, ast.Name) and node.value.id == RESULT:
-            return ast.Return(_hook("returned", node.value))
+            return ast.Return(hook("returned", node.value))
         return self.generic_visit(node)
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         self.generic_visit(node)
-        node.exc = node.exc and ast.copy_location(_hook("raising", node.exc), node)
+        node.exc = node.exc and ast.copy_location(hook("raising", node.exc), node)
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         return self.generic_visit(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
 
+    def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        self.generic_visit(module := ast.Module(body, []))
+        return module.body
+
     def _function(
-        self, name: str, body: list[ast.stmt], names: list[str], parameter: str = ""
+        self, name: str, body: list[ast.stmt], names: list[str], *parameters: str
     ) -> ast.FunctionDef:
-        parameters = ast.arguments([], [ast.arg(parameter)] if parameter else [], None, [], [], None, [])
-        visited = ast.Module(body, [])
-        self.generic_visit(visited)
         declaration = ast.Nonlocal(names) if names else ast.Pass()
         return ast.FunctionDef(
-            name=name, args=parameters, body=[declaration, *visited.body], decorator_list=[]
+            name=name,
+            args=parameters_named(*parameters),
+            body=[declaration, *self._block(body)],
+            decorator_list=[],
         )
 
     def _variables(self, node: ast.AST, names: list[str]) -> ast.expr:
         """The hooks reach the variables through the cells of a closure that mentions them."""
-        mention = ast.Lambda(
-            _NO_PARAMETERS, ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load())
-        )
+        mention = later(ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load()))
         live = ast.Tuple([ast.Constant(name) for name in names if name in self.live[node]], ast.Load())
         optional = [ast.Constant(name) for name in names if name in self.live[node] & self.optional]
-        return _hook("Variables", mention, live, ast.Tuple([*optional], ast.Load()))
+        return hook("Variables", mention, live, ast.Tuple([*optional], ast.Load()))
 
     def visit_If(self, node: ast.If) -> Any:
         if node not in self.live:
@@ -219,9 +174,9 @@ class _Rewriter(ast.NodeTransformer):
             self._function(name, body, names)
             for name, body in zip(arms, (node.body, node.orelse), strict=True)
         ]
-        call = _hook(
+        call = hook(
             "branch",
-            self._condition(node.test),
+            self.condition(node.test),
             *(ast.Name(name, ast.Load()) for name in arms),
             self._variables(node, names),
         )
@@ -235,7 +190,7 @@ class _Rewriter(ast.NodeTransformer):
             ast.Assign([node.target], ast.Name("jitcore_item_", ast.Load())), node.target
         )
         label = ast.Constant(getattr(node.target, "id", "i"))
-        items = _consumed(self.visit(node.iter))
+        items = consumed(self.visit(node.iter))
         body = self._function("jitcore_body_", [target, *node.body], names, "jitcore_item_")
         return [body, self._loop("for_loop", node, names, items, label)]
 
@@ -244,14 +199,14 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         names = sorted(assigned_names([node.test, *node.body]))
         test = self._function("jitcore_test_", [], names)
-        test.body.append(ast.copy_location(ast.Return(self._condition(node.test)), node.test))
+        test.body.append(ast.copy_location(ast.Return(self.condition(node.test)), node.test))
         body = self._function("jitcore_body_", node.body, names)
         return [test, body, self._loop("while_loop", node, names, ast.Name(test.name, ast.Load()))]
 
-    def _loop(self, hook: str, node: ast.For | ast.While, names: list[str], *arguments: ast.expr) -> ast.stmt:
+    def _loop(self, name: str, node: ast.For | ast.While, names: list[str], *arguments: ast.expr) -> ast.stmt:
         body, flag = ast.Name("jitcore_body_", ast.Load()), ast.Constant(running_flag(node))
         appends = _located(ast.parse(repr(self.appends.get(node, [])), mode="eval").body, node)
-        call = _hook(hook, body, self._variables(node, names), flag, *arguments, appends)
+        call = hook(name, body, self._variables(node, names), flag, *arguments, appends)
         return ast.copy_location(ast.Expr(call), node.iter if isinstance(node, ast.For) else node.test)
 
     def visit_Assert(self, node: ast.Assert) -> Any:
@@ -267,16 +222,32 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Try(self, node: ast.Try) -> ast.AST:
         self.generic_visit(node)
         if node.handlers:
-            node.body = [ast.With([ast.withitem(_hook("handling"))], node.body)]
+            node.body = _handled(node.body)
             ours = ast.Attribute(ast.Name(HOOKS, ast.Load()), "TRACING_ERRORS", ast.Load())
             node.handlers.insert(0, ast.ExceptHandler(ours, None, [ast.Raise(None, None)]))
+        if not node.finalbody:
+            return node
+        inner: list[ast.stmt] = [ast.Try(node.body, node.handlers, node.orelse, [])]
+        return ast.Try(_handled(inner if node.handlers else node.body), [], [], node.finalbody)
+
+    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+        self.generic_visit(node)
+        node.context_expr = through("managed", node.context_expr)
+        return node
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        node.subject = through("matched", self.visit(node.subject))
+        for case in node.cases:  # whose patterns cannot hold calls
+            case.guard = case.guard and self.condition(case.guard)
+            case.body = self._block(case.body)
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)
+        node.value = consumed(node.value)
         if not isinstance(node.target, ast.Name):
             return node
-        return [ast.Expr(_hook("changed", ast.Name(node.target.id, ast.Load()))), node]
+        return [ast.Expr(hook("changed", ast.Name(node.target.id, ast.Load()))), node]
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> Any:
         names = [ast.Name(name, ast.Load()) for name in sorted(assigned_names([node]))]
@@ -284,157 +255,16 @@ class _Rewriter(ast.NodeTransformer):
         return [
             node,
             *(
-                ast.Assign([ast.Name(name.id, ast.Store())], _hook("imported", name, is_ours))
+                ast.Assign([ast.Name(name.id, ast.Store())], hook("imported", name, is_ours))
                 for name in names
             ),
         ]
 
     visit_ImportFrom = visit_Import
 
-    # Expressions
 
-    def _condition(self, node: ast.expr) -> ast.expr:
-        """`node` where only its truth matters, so that the operands of `and` and `or` need no common type."""
-        if isinstance(node, ast.BoolOp) and _is_movable(node):
-            return ast.copy_location(
-                self._connect(node, [self._condition(item) for item in node.values]), node
-            )
-        return ast.copy_location(
-            _hook("truth", node if isinstance(node, ast.Name) else self.visit(node)), node
-        )
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        return _hook("present", node) if node.id in self.optional and isinstance(node.ctx, ast.Load) else node
-
-    def _connect(self, node: ast.BoolOp, operands: list[ast.expr]) -> ast.expr:
-        result = operands[-1]
-        for operand in reversed(operands[:-1]):
-            result = ast.copy_location(
-                _hook("both" if isinstance(node.op, ast.And) else "either", operand, _later(result)), node
-            )
-        return result
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        return (
-            self._connect(node, [*map(self.visit, node.values)])
-            if _is_movable(node)
-            else self.generic_visit(node)
-        )
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        return (
-            _hook("negation", self._condition(node.operand))
-            if isinstance(node.op, ast.Not)
-            else self.generic_visit(node)
-        )
-
-    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if not _is_movable(node):
-            return self.generic_visit(node)
-        return _hook(
-            "choose",
-            self._condition(node.test),
-            _later(self.visit(node.body)),
-            _later(self.visit(node.orelse)),
-        )
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        is_identity = any(isinstance(item, ast.Is | ast.IsNot | ast.In | ast.NotIn) for item in node.ops)
-        movable = _is_movable(node)
-        match node:
-            case ast.Compare(ast.Name(), [ast.Is() | ast.IsNot()], [ast.Constant(None)]):
-                pass
-            case _:
-                self.generic_visit(node)
-        if not movable or (len(node.ops) == 1 and not is_identity):
-            return node
-        links = [
-            ast.Tuple([ast.Constant(type(op).__name__), _later(item)], ast.Load())
-            for op, item in zip(node.ops, node.comparators, strict=True)
-        ]
-        return _hook("compare", node.left, *links)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        match node:
-            case ast.Call(ast.Name("sum" | "max" | "min" | "list"), [ast.GeneratorExp() as items], []):
-                # These take every item anyway, and a list can be built by a region.
-                node.args = [ast.copy_location(ast.ListComp(items.elt, items.generators), items)]
-            case ast.Call(ast.Name("any" | "all"), [ast.GeneratorExp(generators=[clause]) as items], []) if (
-                _is_simple(items) and not clause.ifs
-            ):
-                element = _of_item(items, self._condition(items.elt))
-                return _hook("quantified", node.func, element, _consumed(self.visit(clause.iter)))
-        self.generic_visit(node)
-        node.func = ast.copy_location(_hook("callee", node.func), node.func)
-        return node
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        self.generic_visit(node)
-        if not isinstance(node.ctx, ast.Load):
-            node.value = ast.copy_location(_hook("subscripted", node.value), node.value)
-        return node
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        match node:
-            case ast.Attribute(ast.Call(ast.Name("super"), given, []), name, ast.Load()) if self.functions:
-                names = ["__class__", *(item.arg for item in self.functions[-1].args.args[:1])]
-                pair = given or [ast.Name(item, ast.Load()) for item in names]
-                return _hook("inherited", *map(self.visit, pair), ast.Constant(name))
-        self.generic_visit(node)
-        if not isinstance(node.ctx, ast.Load):
-            node.value = ast.copy_location(_hook("attributed", node.value), node.value)
-        elif node.attr == "__class__":
-            return _hook("class_of", node.value)
-        elif node.attr == "dtype":
-            return _hook("dtype_attribute", node.value)
-        return node
-
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
-        def part(item: ast.expr) -> ast.expr:
-            if not isinstance(item, ast.FormattedValue):
-                return item
-            conversion = ast.Constant(chr(item.conversion) if item.conversion > 0 else "")
-            specification = self.visit(item.format_spec or ast.Constant(""))
-            return ast.Tuple([self.visit(item.value), conversion, specification], ast.Load())
-
-        return _hook("joined", *map(part, node.values))
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        makes_list = isinstance(node.left, ast.List) or isinstance(node.right, ast.List)
-        self.generic_visit(node)
-        is_format = isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str)
-        if is_format:
-            return _hook("interpolated", node.left, node.right)
-        return _hook("built", node) if makes_list else node
-
-    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        if not _is_simple(node):
-            return self.visit_List(node)
-        clause = node.generators[0]
-        tests = [self._condition(item) for item in clause.ifs]
-        test = (
-            _of_item(node, self._connect(ast.copy_location(ast.BoolOp(ast.And(), []), node), tests))
-            if tests
-            else ast.Constant(None)
-        )
-        element = _of_item(node, self.visit(node.elt))
-        return _hook("comprehension", element, test, _consumed(self.visit(clause.iter)))
-
-    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
-        self.generic_visit(node)
-        node.iter = _consumed(node.iter)
-        return node
-
-    def visit_Starred(self, node: ast.Starred) -> ast.AST:
-        self.generic_visit(node)
-        node.value = _consumed(node.value) if isinstance(node.ctx, ast.Load) else node.value
-        return node
-
-    def visit_List(self, node: ast.expr) -> ast.AST:
-        self.generic_visit(node)
-        return _hook("built", node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
-
-    visit_Dict = visit_Set = visit_GeneratorExp = visit_DictComp = visit_SetComp = visit_List
+def _handled(body: list[ast.stmt]) -> list[ast.stmt]:
+    return [ast.With([ast.withitem(hook("handling"))], body)]
 
 
 def _located(statement: Node, origin: ast.AST) -> Node:

@@ -20,17 +20,21 @@ import numpy as np
 from jitcore.errors import UnsupportedError
 from jitcore.frontend import flow, lists, loops, mapping, sequences, text
 from jitcore.frontend.callbacks import LocalGenerator
+from jitcore.frontend.classes import original_class
 from jitcore.frontend.mutation import DefaultDict, gathered
 from jitcore.frontend.objects import Outside, bound, fields_of, identity_of, unwrapped, with_fields, world
 from jitcore.tracing.array import Array, Kind
 from jitcore.tracing.merging import variants_of
 
+_TYPED_STAND_INS = Array, sequences.Indexed, text.Text, LocalGenerator, mapping.Polynomial
+
+
+def is_stand_in(item: Any) -> bool:
+    return isinstance(item, (Outside, *_TYPED_STAND_INS))
+
 
 def _type_of(item: Any) -> type:
-    is_stand_in = isinstance(
-        item, Array | sequences.Indexed | text.Text | LocalGenerator | mapping.Polynomial
-    )
-    kind: type = item.python_type if is_stand_in else type(unwrapped(item))
+    kind: type = item.python_type if isinstance(item, _TYPED_STAND_INS) else original_class(unwrapped(item))
     return kind
 
 

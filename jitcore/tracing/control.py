@@ -11,10 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jitcore.errors import (
-    Failure,
-    UnsupportedError,
-)
+from jitcore.errors import Failure, UnsupportedError
 from jitcore.ir import graph, index, scalar
 from jitcore.ir.expr import Expr, Index, Var
 from jitcore.ir.index import Axis

@@ -66,9 +66,8 @@ def same_object(left: object, right: object) -> bool:
         return True
     if isinstance(left, Array) and isinstance(right, Array):
         return left.kind is right.kind and same_view(left, right)
-    if type(left) is type(right) and type(left) in (tuple, list):
-        assert isinstance(left, Sequence) and isinstance(right, Sequence)
-        return type(left) is tuple and len(left) == len(right) and all(map(same_object, left, right))
+    if type(left) is tuple and type(right) is tuple:
+        return len(left) == len(right) and all(map(same_object, left, right))
     plain = is_number(left) or isinstance(left, str)
     return plain and type(left) is type(right) and repr(left) == repr(right)
 

@@ -174,7 +174,9 @@ def emit_check(
     condition: Array, failure: Failure, details: Sequence[Array] = (), outputs: Sequence[graph.Value] = ()
 ) -> None:
     if current().open_handlers:
-        raise UnsupportedError("an error that depends on run-time values may be raised inside `try`")
+        raise UnsupportedError(
+            "an error that depends on run-time values may be raised inside `try` or `with`"
+        )
     current().emit(graph.Check, [item.read() for item in (condition, *details)], outputs, failure=failure)
 
 
@@ -370,7 +372,7 @@ def callback(
     `calls` is the `operator` and `arguments` of the node.
     """
     if current().open_handlers:
-        raise UnsupportedError(f"{description} is called inside `try`")
+        raise UnsupportedError(f"{description} is called inside `try` or `with`")
     outputs = [_value(dtype, shape) for dtype, shape in results]
     fields = {"function": function, "description": description, "pure": pure, "fallback": fallback}
     fields["operator"], fields["arguments"] = calls

@@ -60,14 +60,9 @@ def _iterations(block: Block) -> float:
     total = 0.0
     for statement in block:
         inner = statement.kernel.body if isinstance(statement, Launch) else sum(statement.blocks, ())
-        counted = isinstance(statement, For | Launch)
-        repeats = (
-            index.interval(statement.expressions[0])[1]
-            if counted
-            else np.inf
-            if isinstance(statement, While)
-            else 1
-        )
+        repeats = np.inf if isinstance(statement, While) else 1
+        if isinstance(statement, For | Launch):
+            repeats = index.interval(statement.expressions[0])[1]
         total += repeats * (1 + _iterations(inner))
     return total
 
