@@ -41,6 +41,12 @@ def test_a_pool_far_wider_than_its_image(size):
         assert_same(got, np.stack([row] * 3, axis=2))
 
 
+def test_a_normalization_far_wider_than_its_channels():
+    x = digits(1, 2, 2, 3)
+    got = jitcore.ops.local_response_normalization(x, radius=1 << 30)
+    assert_same(got, x / np.sqrt(1 + (x * x).sum(-1, keepdims=True)))
+
+
 @pytest.mark.parametrize(("low", "high"), [(-np.inf, 1), (-3e38, 3e38), (0, 1e-44)])
 def test_fake_quant_needs_a_range_that_floats_can_divide(low, high):
     with pytest.raises(ValueError, match="cannot quantize"):

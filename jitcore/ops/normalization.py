@@ -48,6 +48,7 @@ def local_response_normalization(
     require_one_type(image, floating=True)
     radius, channels = operator.index(radius), image.extents[3]
     primitives.check(radius >= 0, ValueError, "the radius is {}, which is negative", radius)
+    radius = min(radius, channels) if isinstance(channels, int) else radius  # nothing lies further away
     neighbors = primitives.reindex(
         image * image,
         (*image.extents, 2 * radius + 1),
