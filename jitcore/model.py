@@ -19,7 +19,7 @@ from jitcore import api
 from jitcore.backends import registry
 from jitcore.backends.base import DeviceArray, Executable
 from jitcore.cache.models import ModelCache
-from jitcore.compiler import Compiled, Compiler, compiling
+from jitcore.compiler import Compiled, Compiler, compile_anywhere, compiling
 from jitcore.environment import EnvironmentOptions, Tag
 from jitcore.environment.options import as_environment, entered
 from jitcore.errors import FallbackWarning, ForkedError, ModelError, Position, UnsupportedError, error_like
@@ -253,7 +253,7 @@ class Model:
                 build = functools.partial(
                     self._loaded.compile, self._key, lambda: self._graph_for(arrays), arrays
                 )
-                compiled = api.compile_anywhere(build, self._loaded.compiler, arrays, self._source, _warn)
+                compiled = compile_anywhere(build, self._loaded.compiler, arrays, self._source, _warn)
                 if len(self._executables) >= api.MAX_SPECIALIZATIONS:
                     del self._executables[next(iter(self._executables))]
                 self._executables[key] = compiled.executable
