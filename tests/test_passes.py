@@ -569,3 +569,29 @@ def triangle_of_quotients(x):
 @pytest.mark.parametrize("function", [quotients, remainders, triangle_of_quotients])
 def test_idle_lanes_do_not_divide_by_zero(function):
     check_each(function, [(np.arange(n) * 7 + 1000,) for n in (13, 101, 103)], exact=True)
+
+
+def test_a_division_that_moves_ahead_of_its_check_does_not_trap():
+    def code(n, steps):
+        total = 1
+        for _ in range(steps):
+            total = total * 3 + 100 // (n - 7 % n)
+        return total
+
+    check_each(code, [(0, 0), (3, 2)])
+    assert_raises_alike(code, 0, 2)
+
+
+def test_the_last_panel_of_a_product_does_not_divide_by_zero():
+    def product(a, b):
+        count = b.shape[1]
+        out = np.zeros((len(a), count), np.int64)
+        for i in range(len(a)):
+            for j in range(count):
+                total = np.int64(0)
+                for k in range(len(b)):
+                    total += a[i, k] * (b[k, j] // (count - j))
+                out[i, j] = total
+        return out
+
+    check_each(product, [(whole(40, 13, dtype="i8"), 99 * whole(13, n, dtype="i8")) for n in (21, 19, 35)])

@@ -435,14 +435,17 @@ def replacement(values: Mapping[Expr, Expr]) -> Callable[[Index], Expr]:
 
 
 def guarded(guard: Expr) -> Rewriter:
-    """Keeps every load from touching memory where `guard` is false."""
+    """Where `guard` is false, keeps every load from touching memory and every division from trapping."""
+    return Rewriter(lambda node: under_guard(node, guard), lambda node: guard is not TRUE and node.depth > 0)
 
-    def rule(node: Expr) -> Expr:
-        if not isinstance(node, Load):
-            return node
+
+def under_guard(node: Expr, guard: Expr) -> Expr:
+    """What `guarded` does to one node."""
+    if isinstance(node, Load):
         return rebuild(node, [*node.indices, node.guard & guard])
-
-    return Rewriter(rule, lambda node: bool(node.buffers) and guard is not TRUE)
+    if is_division(node) and not isinstance(node.operands[1], Const):
+        return rebuild(node, [node.operands[0], select(guard, node.operands[1], 1)])
+    return node
 
 
 def may_trap(roots: Iterable[Expr]) -> bool:

@@ -13,7 +13,7 @@ from jitcore.errors import InternalError
 from jitcore.ir import index, scalar
 from jitcore.ir.combiner import Combiner, Merge
 from jitcore.ir.dtypes import BOOL, INDEX
-from jitcore.ir.expr import TRUE, Apply, Expr, Index, Lane, Load, Shuffle, Var, as_expr, is_division
+from jitcore.ir.expr import TRUE, Apply, Expr, Index, Lane, Shuffle, Var, as_expr
 from jitcore.ir.index import Axis
 from jitcore.ir.statement import Assign, Block, Check, For, If, Statement, Store, While
 
@@ -56,18 +56,11 @@ class Vectorizer:
     def value(self, expr: Index, mask: Expr | None = None) -> Expr:
         """`expr` in each lane, as evaluated after the body."""
         active = self._mask if mask is None else mask
-
-        def guard(node: Expr) -> Expr:
-            if isinstance(node, Load) and node.lanes > 1:
-                return scalar.rebuild(node, [*node.indices, node.guard & active])
-            if is_division(node) and node.operands[1].lanes > 1:
-                return scalar.rebuild(node, [node.operands[0], scalar.select(active, node.operands[1], 1)])
-            return node
-
-        in_lanes = self._substitute(expr)
-        if active is TRUE:
-            return in_lanes
-        return scalar.Rewriter(guard, lambda node: bool(node.buffers) or node.lanes > 1)(in_lanes)
+        careful = scalar.Rewriter(
+            lambda node: scalar.under_guard(node, active) if node.lanes > 1 else node,
+            lambda node: active is not TRUE and (node.lanes > 1 or bool(node.buffers)),
+        )
+        return careful(self._substitute(expr))
 
     def _block(self, block: Block, mask: Expr, defined: set[Var], shared: set[Var]) -> Block:
         """`shared` are the variables whose inactive lanes still matter, because they predate the mask."""

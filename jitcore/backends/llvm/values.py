@@ -360,8 +360,11 @@ class ValueWriter:
         return self._library_call(node, operands)
 
     def _floor_division(self, node: Apply, kind: str, dividend: str) -> str:
-        value, divisor = node.operands[0], self.value(index.maximum(node.operands[1], 1), node.lanes)
-        if isinstance(step := index.plain(node.operands[1]), int) and step.bit_count() == 1:
+        value, step = node.operands[0], index.plain(node.operands[1])
+        # Not left to the algebra, whose proofs do not hold in idle lanes or ahead of a loop's checks.
+        positive = max(step, 1) if isinstance(step, int) else Apply("maximum", INDEX, (step, as_expr(1)))
+        divisor = self.value(positive, node.lanes)
+        if isinstance(step, int) and step.bit_count() == 1:
             instruction, amount = (
                 ("ashr", step.bit_length() - 1) if node.operation == "floordiv" else ("and", step - 1)
             )
