@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import itertools
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -224,7 +225,80 @@ def scaled_by_type(x, factor):
     return (Vector(x) * factor).x, type(Vector(x)) is Vector, -Vector(x)
 
 
+def strict_zip_left_early(x):
+    for one, other in zip(x, x[x > 0], strict=True):
+        if one != other:
+            break
+    return one
+
+
+def identity_as_a_function(n):
+    return operator.is_(n > 0, True), isinstance(enumerate([1]), enumerate)
+
+
+def among_missing(number):
+    return number in [np.nan, 1.0]
+
+
+def among_itself(x):
+    number = x[0] * np.nan
+    return number in (number, 1.0)
+
+
+def error_discarded(x):
+    try:
+        return x[7]
+    finally:
+        return 1  # noqa: B012, SIM107
+
+
+def memoized(x):
+    times = functools.cache(lambda factor: x * factor)
+    return (times(2)[0] if x[0] > 5 else x[0]), times(2)
+
+
+def counted_by_a_generator(x):
+    count = 0
+
+    def steps():
+        nonlocal count
+        count += 1
+        yield
+
+    for item in x:
+        if item > 0:
+            next(steps())
+    return count
+
+
+def changed_by(change):
+    def changed_in_a_branch(x):
+        items = {1, 2}
+        if x[0] > 5:
+            change(items)
+        return len(items)
+
+    return changed_in_a_branch
+
+
+def exit_not_taken(x):
+    if x[0] > 5:
+        raise SystemExit(3)
+    return x
+
+
 CASES = [
+    (strict_zip_left_early, X),
+    (identity_as_a_function, 3),
+    (among_missing, np.nan),
+    (among_itself, X),
+    (error_discarded, X),
+    (memoized, X),
+    (counted_by_a_generator, X),
+    (changed_by(lambda items: operator.isub(items, {1})), X),
+    (changed_by(lambda items: max([1], key=items.discard)), X),
+    (changed_by(lambda items: operator.methodcaller("clear")(items)), X),
+    (exit_not_taken, X),
     (overloaded, X),
     (size_of_a_range, 5),
     (size_of_text, X),
@@ -258,6 +332,11 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].__name__)
 def test_result_is_pythons(case):
     agrees(case[0], case[1:], strict=False)
+
+
+def test_a_bare_except_without_source_does_not_catch_a_refusal():
+    exec("def distinct(x):\n try: return len(set(x))\n except: return 0", namespace := {})
+    agrees(namespace["distinct"], (X,), strict=False)
 
 
 def test_a_new_container_in_two_places_is_one():

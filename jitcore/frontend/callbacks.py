@@ -277,7 +277,10 @@ def _least_squares(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tup
 
 def raising(error: Any) -> Any:
     """The hook on `raise`. An error that holds traced values is built again, and raised, at run time."""
-    if not isinstance(error, BaseException) or len(current().scopes) == 1:
+    kind = error if isinstance(error, type) else type(error)
+    if issubclass(kind, BaseException) and not issubclass(kind, Exception):  # which would end the trace
+        raise UnsupportedError(f"raising {kind.__name__} cannot be compiled")
+    if not isinstance(error, Exception) or len(current().scopes) == 1:
         return error
     deferred = {name: value for name, value in error_fields(error).items() if is_deferred(value)}
     position = user_position()
@@ -290,7 +293,7 @@ def raising(error: Any) -> Any:
             fail,
             ((), with_true_types(deferred)),
             lambda *_: None,
-            f"raise {type(error).__name__}",
+            f"raise {kind.__name__}",
             pure=False,
         )
         for name in deferred:  # the error outlives the trace, and its values must not

@@ -41,7 +41,10 @@ _SELF_TRACING_MODULES = ("jitcore.ops", "jitcore.tracing", "jitcore.transformati
 _NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
 # These treat their arguments as any Python code would, so stand-ins for objects do not mislead them.
 _GENERIC_PACKAGES = ("builtins", "collections", "functools", "itertools", "operator")
-_CHANGING_FUNCTIONS = (operator.setitem, operator.iadd, operator.imul, operator.ior, operator.iconcat)
+_CHANGING_FUNCTIONS = (
+    *(operator.setitem, operator.iadd, operator.iconcat, operator.imul, operator.isub),
+    *(operator.iand, operator.ior, operator.ixor),
+)
 
 
 class TracingLibrary(NumpyLibrary):
@@ -146,6 +149,9 @@ def call(outside: Outside, arguments: Sequence[Any], keywords: Mapping[str, Any]
 
 def _call_library(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     given = (*map(consumed, arguments), *keywords.values())
+    for item in given:
+        if isinstance(item, types.BuiltinMethodType) and item.__name__ in CHANGING_METHODS:
+            changed(item.__self__)  # it is about to be called where no hook sees that
     if function in SUBSTITUTES:
         result = SUBSTITUTES[function](*arguments, **keywords)
         if result is not NotImplemented:

@@ -86,8 +86,12 @@ def _contains(item: Any, container: Any) -> Condition:
     if isinstance(container, Listed):
         return truth(changing.contains(container, item))
     is_listed = type(container) in (tuple, list, set, frozenset) and all(map(is_number, container))
-    if is_listed and is_number(item) and any(isinstance(x, Array) for x in (item, *container)):
-        return truth(functools.reduce(operator.or_, (item == member for member in container), False))
+    if is_listed and is_number(item):
+        # Python asks `is` before `==`, which matters for a NaN.
+        if any(_may_be_copies(item, x) for x in container if not isinstance(x, Array) and x != x):
+            raise UnsupportedError("`in` searches for a NaN, which it finds by identity")
+        if any(isinstance(x, Array) for x in (item, *container)):
+            return truth(functools.reduce(operator.or_, (item is x or item == x for x in container), False))
     return item in consumed(container)
 
 

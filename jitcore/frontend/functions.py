@@ -19,11 +19,10 @@ from jitcore.tracing.merging import is_constant, is_number
 _REFUSED = {"LOAD_BUILD_CLASS": "defines a class", "MATCH_CLASS": "matches a class pattern"}
 _NEED_HOOKS = {
     "IMPORT_NAME": "imports",
-    "CHECK_EXC_MATCH": "catches an error",
+    "PUSH_EXC_INFO": "handles errors",
     "IS_OP": "uses `is`",
     "MATCH_SEQUENCE": "matches a sequence",
     "MATCH_MAPPING": "matches a mapping",
-    "WITH_EXCEPT_START": "uses `with`",
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from jitcore.errors import UnsupportedError
 from jitcore.frontend import (
@@ -32,6 +32,10 @@ def imported(item: Any, is_from_library: bool) -> Any:
     return world().stable(item)
 
 
+def refuse(reason: str) -> NoReturn:
+    raise UnsupportedError(reason)
+
+
 def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
     return lambda members: function(*members)
 
@@ -43,7 +47,7 @@ _FUNCTIONS = (
     *(mutation.attributed, mutation.built, mutation.changed, mutation.consumed, mutation.subscripted),
     *(mutation.rebinds_outer_variables, mutation.snapshot, text.interpolated, text.joined),
     *(substitutes.class_of, substitutes.inherited, substitutes.quantified, variants.dtype_attribute),
-    *(calls.callee, imported, unpacking),
+    *(calls.callee, imported, refuse, unpacking),
 )
 _HOOKS: dict[str, Any] = {function.__name__: function for function in _FUNCTIONS}
 _HOOKS |= {"TRACING_ERRORS": handlers.TRACING_ERRORS, "exiting": flow.returning}

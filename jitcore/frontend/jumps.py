@@ -46,6 +46,11 @@ def running_flag(loop: ast.For | ast.While) -> str | None:
     return getattr(loop, "running", None)
 
 
+def discards_errors(statement: ast.Try) -> bool:
+    """Whether its `finally` had a jump, which also ends the error that is passing through."""
+    return getattr(statement, "discards", False)
+
+
 def remove_jumps(body: list[ast.stmt]) -> list[ast.stmt]:
     last = body[-1]
     if not any(
@@ -146,6 +151,8 @@ def _statement(statement: ast.stmt, levels: list[_Level]) -> list[ast.stmt]:
                 return [statement, *finish]
             vars(statement)["running"] = level.running
             return [_set([level.running], True, statement), statement, *_if(level.running, finish)]
+        case ast.Try() if _jumps(statement.finalbody, ast.Return, ast.Break, ast.Continue):
+            vars(statement)["discards"] = True
         case ast.Try() if _jumps(statement.body, ast.Return, ast.Break, ast.Continue):
             statement.orelse = _if(levels[-1].active, statement.orelse)
     for owner in (

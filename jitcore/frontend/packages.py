@@ -30,9 +30,10 @@ _IMPURE_MODULES = (
     "scipy.io", "scipy.optimize", "scipy.sparse", "scipy.stats",
 )  # fmt: skip
 _IMPURE_NAMES = frozenset({
-    "datetime64", "delitem", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "geterr", "info",
-    "load", "loadtxt", "memmap", "open_memmap", "printoptions", "save", "savetxt", "savez",
-    "savez_compressed", "set_printoptions", "seterr", "seterrcall", "show_config", "show_runtime",
+    "cache", "datetime64", "delitem", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "geterr",
+    "info", "load", "loadtxt", "lru_cache", "memmap", "methodcaller", "open_memmap", "printoptions", "save",
+    "savetxt", "savez", "savez_compressed", "set_printoptions", "seterr", "seterrcall", "show_config",
+    "show_runtime", "singledispatch",
 })  # fmt: skip
 
 

@@ -24,7 +24,7 @@ from jitcore.frontend.expressions import (
     parameters_named,
     through,
 )
-from jitcore.frontend.jumps import RESULT, own_nodes, remove_jumps, running_flag
+from jitcore.frontend.jumps import RESULT, discards_errors, own_nodes, remove_jumps, running_flag
 from jitcore.frontend.liveness import assigned_names, live_variables
 from jitcore.frontend.packages import STABLE_PACKAGES
 from jitcore.frontend.source import compile_definition, copied, find_definition
@@ -98,7 +98,7 @@ class _Rewriter(ExpressionRewriter):
         if any(isinstance(item, ast.Yield | ast.YieldFrom) for item in inside):
             declared = [item for item in inside if isinstance(item, ast.Nonlocal)]
             self.generic_visit(node)
-            node.body[:0] = declared
+            node.body[:0] = [*declared, ast.Expr(hook("rebinds_outer_variables"))] if declared else []
             return
         foreign = {
             name for item in inside if isinstance(item, ast.Global | ast.Nonlocal) for name in item.names
@@ -220,6 +220,8 @@ class _Rewriter(ExpressionRewriter):
         return self.visit(branch) if __debug__ else ast.Pass()
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
+        if discards_errors(node):
+            return ast.Expr(hook("refuse", ast.Constant("`finally` has a `return`, `break` or `continue`")))
         self.generic_visit(node)
         if node.handlers:
             node.body = _handled(node.body)

@@ -111,6 +111,8 @@ def traced_range(*arguments: Any) -> range | Indexed:
 
 def traced_enumerate(iterable: Any, start: Any = 0) -> Any:
     columns, first = _taken([iterable]), primitives.as_index(start)
+    if columns is None and isinstance(first, int):
+        return enumerate(iterable, first)
     if columns is None:
         return ((Array.of_index(first + count), item) for count, item in enumerate(iterable))
     items = columns[0]
@@ -121,11 +123,17 @@ def traced_zip(*iterables: Any, strict: bool = False) -> Any:
     columns = _taken(iterables)
     if columns is None:
         return zip(*iterables, strict=strict)
-    if strict:
-        equal = scalar.all_of(scalar.equal(items.length, columns[0].length) for items in columns)
-        primitives.check(equal, ValueError, "zip() arguments have different lengths")
     length = functools.reduce(index.minimum, (items.length for items in columns))
-    return Once([length], lambda position: tuple(items.item(position) for items in columns), zip)
+    # Python only notices unequal lengths when the shortest ends, so the error is in one more item.
+    equal = scalar.all_of(scalar.equal(items.length, length) for items in columns if strict)
+
+    def item(position: Index) -> tuple[Any, ...]:
+        primitives.check(
+            equal | index.less(position, length), ValueError, "zip() arguments have different lengths"
+        )
+        return tuple(items.item(position) for items in columns)
+
+    return Once([length + scalar.select(equal, 0, 1)], item, zip)
 
 
 def traced_reversed(sequence: Any) -> Any:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from jitcore.errors import UnsupportedError
-from jitcore.frontend import flow, lists, loops, mapping, sequences, text
+from jitcore.frontend import comparisons, flow, lists, loops, mapping, sequences, text
 from jitcore.frontend.callbacks import LocalGenerator
 from jitcore.frontend.classes import original_class
 from jitcore.frontend.mutation import DefaultDict, gathered
@@ -141,6 +141,9 @@ SUBSTITUTES: dict[object, Callable[..., Any]] = {
     max: functools.partial(lists.fold, max),
     min: functools.partial(lists.fold, min),
     next: next,
+    operator.is_: lambda left, right: comparisons.compare(left, "Is", right),
+    operator.is_not: lambda left, right: comparisons.compare(left, "IsNot", right),
+    operator.contains: lambda container, item: comparisons.compare(item, "In", container),
     sorted: mapping.sorted_numbers,
     np.apply_along_axis: mapping.apply_along_axis,
     np.fromiter: mapping.from_iterable,
