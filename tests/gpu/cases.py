@@ -271,7 +271,7 @@ CASES = {
     "long_records": Case(lambda x: x / x.sum(1, keepdims=True), lambda: (whole(4099, 6, low=1),), "records"),
     "all_pairs": Case(lambda x: np.abs(x[:, None] - x[:70]).sum(1), lambda: (whole(1031),), "pointwise"),
     "complex": Case(lambda x: x * x, lambda: (whole(4001, dtype="c8") * 1j,), "x_lanes"),
-    "gather": Case(lambda x, i: x[i], lambda: (whole(50), slots(7001, 50)), "loaded_"),
+    "gather": Case(lambda x, i: x[i], lambda: (whole(50), slots(7001, 50)), "pointwise status"),
     "shared_loads": Case(nearest, lambda: (whole(3101, 3), whole(9, 3, seed=1)), "pointwise"),
     "transpose": Case(lambda x, y: x.T + y, lambda: (whole(250, 270), whole(270, 250)), "transpose"),
     "rows": Case(kernels.softmax, lambda: (noise(9, 600, dtype="f4"),), "rows", exact=False),

@@ -94,7 +94,10 @@ def test_staged_copies_keep_every_byte(monkeypatch):
     monkeypatch.setattr(memory, "_PAGE_BYTES", 1 << 20)
     monkeypatch.setattr(memory, "_SLICE_BYTES", 1 << 18)
     backend, values = jitcore.to_device(np.zeros(1)).backend, noise(700_001)
-    transfers, buffer = memory.Transfers(backend.queue, staged=True), backend.allocate(values.nbytes)
+    transfers, buffer = (
+        memory.Transfers(backend.queue, backend.lock, staged=True),
+        backend.allocate(values.nbytes),
+    )
     direct, staged = np.empty_like(values), np.empty_like(values)
     transfers.write(buffer, values)
     cl.enqueue_copy(backend.queue, direct, buffer)

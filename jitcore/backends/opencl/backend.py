@@ -113,9 +113,10 @@ class OpenCLBackend(CachingBackend):
             f"{self.description} {device.platform.version} {device.version} {device.driver_version}"
         )
         self.target = target_of(device)
-        self.lock = threading.Lock()
-        self.ledgers = Ledgers(self.queue)
-        self.transfers = Transfers(self.queue, staged=not device.host_unified_memory)
+        # Threads take turns at the queue. It runs in order anyway, and NVIDIA's driver has crashed otherwise.
+        self.lock = threading.RLock()
+        self.transfers = Transfers(self.queue, self.lock, staged=not device.host_unified_memory)
+        self.ledgers = Ledgers(self.queue, self.transfers)
         self._lost: str | None = None  # why the device no longer answers
         self._pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue))
         self._kept_bytes = device.global_mem_size // _KEPT_SHARE
@@ -143,7 +144,7 @@ class OpenCLBackend(CachingBackend):
     def _explained(self, error: Any) -> Exception:
         try:
             # Drivers differ in the code that they give for a lost device, so ask whether it still works.
-            cl.enqueue_copy(self.queue, np.empty(1, np.int64), self.ledgers.own.status)
+            self.transfers.copy(np.empty(1, np.int64), self.ledgers.own.status)
         except cl.Error:
             self._lost = f"{self.description} was lost ({error}), and its arrays with it"
             return BackendError(self._lost)
@@ -158,7 +159,8 @@ class OpenCLBackend(CachingBackend):
         if size > _SMALL_BYTES and pool.managed_bytes - pool.active_bytes > self._kept_bytes:
             pool.free_held()
         try:
-            return pool.allocate(size or 1)
+            with self.lock:  # a new buffer is written to, so that a lack of memory shows at once
+                return pool.allocate(size or 1)
         except cl.Error as error:
             if error.code not in _OUT_OF_MEMORY:
                 raise
@@ -199,7 +201,8 @@ class OpenCLBackend(CachingBackend):
     def synchronize(self) -> None:
         if self._lost is None:
             with contextlib.suppress(ForkedError), self.reporting():
-                self.queue.finish()
+                with self.lock:
+                    self.queue.finish()
                 self.ledgers.own.settle()
 
     # Programs

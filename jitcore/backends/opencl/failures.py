@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from jitcore.backends.opencl.memory import Transfers
 from jitcore.backends.opencl.source import FIRST_FAILED, STATUS_SIZE
 from jitcore.errors import Failure
 
@@ -19,8 +20,8 @@ _BACKLOG = 1024
 class Ledger:
     """One thread's launches that may have failed, and the buffer in which they would say so."""
 
-    def __init__(self, queue: Any) -> None:
-        self.queue, self.launches = queue, 0
+    def __init__(self, queue: Any, transfers: Transfers) -> None:
+        self.queue, self.launches, self._transfers = queue, 0, transfers
         self.status = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=_clean())
         # From each of these launches on, a failure's number refers to that list.
         self._unchecked: list[tuple[int, Sequence[Failure]]] = []
@@ -39,10 +40,10 @@ class Ledger:
             if not self._unchecked:
                 return
             status = _clean()
-            cl.enqueue_copy(self.queue, status, self.status)
+            self._transfers.copy(status, self.status)
             unchecked, self._unchecked = self._unchecked, []
             if number := status.view(np.int32)[0]:
-                cl.enqueue_copy(self.queue, self.status, _clean())
+                self._transfers.copy(self.status, _clean())
                 failures = [listed for first, listed in unchecked if first <= status[FIRST_FAILED]][-1]
                 raise failures[number - 1].exception(status[1:FIRST_FAILED].tolist())
 
@@ -54,5 +55,5 @@ def _clean() -> Any:
 class Ledgers(threading.local):
     """Each thread has its `own`, so that none is handed another's error."""
 
-    def __init__(self, queue: Any) -> None:
-        self.own = Ledger(queue)
+    def __init__(self, queue: Any, transfers: Transfers) -> None:
+        self.own = Ledger(queue, transfers)

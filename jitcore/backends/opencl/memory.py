@@ -58,31 +58,36 @@ class Transfers:
     travels.
     """
 
-    def __init__(self, queue: Any, staged: bool) -> None:
-        self._queue, self._staged, self._lock = queue, staged, threading.Lock()
+    def __init__(self, queue: Any, lock: threading.RLock, staged: bool) -> None:
+        self._queue, self._staged, self._lock = queue, staged, lock
         self._threads = min(usable_processors(), _STAGING_THREADS)
         self._workers = concurrent.futures.ThreadPoolExecutor(self._threads, "jitcore transfer")
+
+    def copy(self, target: Any, source: Any, **offsets: int) -> None:
+        with self._lock:
+            cl.enqueue_copy(self._queue, target, source, **offsets)
 
     def write(self, buffer: Any, array: NDArray[Any]) -> None:
         if not self._is_staged(array):
             if array.size:
-                cl.enqueue_copy(self._queue, buffer, array)
+                self.copy(buffer, array)
             return
         with self._chunks(array) as chunks:
             travelling: list[Any] = []
             for number, (start, chunk, page) in enumerate(chunks):
                 if number >= 2:
                     travelling[-2].wait()
-                self._copy(page, chunk)
+                self._in_threads(page, chunk)
                 travelling.append(
                     cl.enqueue_copy(self._queue, buffer, page, dst_offset=start, is_blocking=False)
                 )
                 self._queue.flush()
+            travelling.clear()
 
     def read(self, array: NDArray[Any], buffer: Any) -> None:
         if not self._is_staged(array):
             if array.size:
-                cl.enqueue_copy(self._queue, array, buffer)
+                self.copy(array, buffer)
             return
         with self._chunks(array) as chunks:
             requests = (
@@ -93,7 +98,8 @@ class Transfers:
             for _, chunk, page in chunks:
                 arriving, travelling = travelling, next(requests, None)
                 cl.wait_for_events([arriving])
-                self._copy(chunk, page)
+                self._in_threads(chunk, page)
+                del arriving
 
     def download(self, layout: Layout) -> NDArray[Any]:
         memory, dtype, shape, strides = layout
@@ -121,7 +127,7 @@ class Transfers:
             finally:
                 self._queue.finish()  # even after Ctrl-C, the next user must find the pages at rest
 
-    def _copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+    def _in_threads(self, target: NDArray[Any], source: NDArray[Any]) -> None:
         count = min(self._threads, -(-len(source) // _SLICE_BYTES))
         list(self._workers.map(np.copyto, np.array_split(target, count), np.array_split(source, count)))
 

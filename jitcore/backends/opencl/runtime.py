@@ -129,7 +129,7 @@ class Call(Runtime):
     def element(self, memory: Any, dtype: np.dtype[Any], position: int) -> Any:
         self.ledger.settle()
         element = np.empty(1, dtype)
-        cl.enqueue_copy(self.backend.queue, element, memory, src_offset=position * dtype.itemsize)
+        self.backend.transfers.copy(element, memory, src_offset=position * dtype.itemsize)
         return element[0]
 
     def launch(self, number: int, tasks: int, *arguments: Any) -> None:
@@ -151,9 +151,10 @@ class Call(Runtime):
             raise DriverError(code)
         self._launches += 1
         if not self._launches % _LEAD:
-            earlier, self._marker = self._marker, cl.enqueue_marker(self.backend.queue)
-            if earlier is not None:
-                earlier.wait()
+            with self.backend.lock:
+                if self._marker is not None:
+                    self._marker.wait()
+                self._marker = cl.enqueue_marker(self.backend.queue)
 
     def _submit(self, kernel: BuiltKernel, tasks: int, arguments: tuple[Any, ...]) -> Any:
         # Arguments are state of the kernel object, which other threads share.
