@@ -26,8 +26,7 @@ import numpy as np
 from jitcore.backends import registry
 from jitcore.backends.array_interface import ArrayInterface
 from jitcore.backends.base import DeviceArray, Executable
-from jitcore.compiler import Compiler, are_on_host, compiling
-from jitcore.compiler import compile_anywhere as compile_anywhere
+from jitcore.compiler import Compiler, are_on_host, compile_anywhere, compiling
 from jitcore.environment import Tag
 from jitcore.environment.options import as_environment, debug_level, entered
 from jitcore.errors import (

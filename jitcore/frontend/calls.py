@@ -81,7 +81,7 @@ def callee(function: Any) -> Any:
         return lambda owner, *arguments, **keywords: _consuming(
             function, changed(owner), *arguments, **keywords
         )
-    if inspect.isgeneratorfunction(function) and inspect.isfunction(function):
+    if inspect.isfunction(function) and inspect.isgeneratorfunction(function):
         return lambda *arguments, **keywords: created(function(*arguments, **keywords))
     if not isinstance(function, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType):
         return function
