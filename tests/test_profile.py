@@ -17,7 +17,7 @@ def scaled(x):
 
 def smooth(u, steps):
     for _ in range(steps):
-        u[1:] = u[:-1] * 0.5 + 1
+        u[:] = np.roll(u, 1) * 0.5 + u.mean()
 
 
 def test_a_profile_counts_calls_and_bytes_and_changes_no_result(backend):

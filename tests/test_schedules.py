@@ -155,3 +155,18 @@ def test_a_size_that_turns_out_to_be_one_broadcasts(backend):
 
     for counts in ([40, 40], [40, 1], [1, 40]):
         check(shifted, noise(50), np.array(counts), backend=backend)
+
+
+@pytest.mark.parametrize(("side", "channels"), [(5, 32), (7, 8)])
+def test_a_loop_of_products_is_as_accurate_as_its_short_sums(side, channels):
+    def convolved(image, weights):
+        result = np.zeros((40, 40, 24), image.dtype)
+        for i in range(side):
+            for j in range(side):
+                result += image[i : i + 40, j : j + 40] @ weights[i, j]
+        return result
+
+    arguments = noise(39 + side, 39 + side, channels, dtype="f4"), noise(side, side, channels, 24, dtype="f4")
+    exact = convolved(*(item.astype("f8") for item in arguments))
+    ours, numpy = ((f(*arguments) - exact).std() for f in (jitcore.jit(convolved, backend="llvm"), convolved))
+    assert ours < 1.2 * numpy

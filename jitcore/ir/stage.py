@@ -41,6 +41,7 @@ class Reduction:
     combiner: Combiner
     values: tuple[Expr, ...]
     results: tuple[Var, ...]
+    run: int | None = None  # the most terms that a product may sum in turn, if the user's own sums were short
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +146,7 @@ class Contraction:
     right: Expr
     total: Var
     epilogue: Block
+    run: int | None = None
 
 
 def as_contraction(stage: Statement) -> Contraction | None:
@@ -175,7 +177,8 @@ def as_product(stage: Statement) -> Contraction | None:
     rows = tuple(axis for axis in stage.axes if axis.var in unshared and axis.var in left.variables)
     columns = tuple(axis for axis in stage.axes if axis.var in unshared and axis.var in right.variables)
     batch = tuple(axis for axis in stage.axes if axis.var not in unshared)
-    return Contraction(batch, rows, columns, inner.axes, left, right, inner.reduction.results[0], epilogue)
+    (total,), run = inner.reduction.results, inner.reduction.run
+    return Contraction(batch, rows, columns, inner.axes, left, right, total, epilogue, run)
 
 
 def leading_reduction(stage: Stage) -> Stage | None:

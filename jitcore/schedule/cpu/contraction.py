@@ -162,7 +162,7 @@ def tile_contraction(product: Contraction, target: CpuTarget, pieces: int, label
 
 
 def _first_run(product: Contraction, shape: TileShape, terms: int) -> Run:
-    depth, cut = product.depth, 0
+    depth, cut, terms = product.depth, 0, min(terms, product.run or terms)
     if shape.group > 1 or index.interval(size_of(depth))[1] <= 3 * terms // 2:
         return Run(depth, cut, depth[0].extent, shape.group)
     while index.typical(size_of(depth[cut + 1 :])) > 2 * terms and index.proves(depth[cut].extent > 0):

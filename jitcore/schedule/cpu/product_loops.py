@@ -29,6 +29,8 @@ from jitcore.ir.statement import (
 )
 from jitcore.lower import dependence
 
+_SHORTEST_RUN = 16
+
 
 def join_product_loops(block: Block) -> Block:
     """Needs flat memory."""
@@ -82,7 +84,10 @@ def _deeper(axis: Axis, stage: Stage) -> Block | None:
     store, inner = _update(stage), stage.body[0]
     if store is None or axis.var in variables_of(store.indices):
         return None
-    assert isinstance(inner, Stage)
+    assert isinstance(inner, Stage) and inner.reduction is not None
+    # NumPy adds up short sums here, which is more accurate than one long sum.
+    run = inner.reduction.run or max(index.typical(inner.points), _SHORTEST_RUN)
+    inner = replace(inner, reduction=replace(inner.reduction, run=run))
     deeper = replace(stage, body=(_joined(replace(inner, axes=(axis, *inner.axes))), store))
     return when(scalar.truth(axis.extent > 0), [deeper])
 
