@@ -170,3 +170,14 @@ def test_a_loop_of_products_is_as_accurate_as_its_short_sums(side, channels):
     exact = convolved(*(item.astype("f8") for item in arguments))
     ours, numpy = ((f(*arguments) - exact).std() for f in (jitcore.jit(convolved, backend="llvm"), convolved))
     assert ours < 1.2 * numpy
+
+
+def test_sums_of_shifted_slices_are_one_pass():
+    def filtered(image, taps):
+        out = np.zeros((len(image) - len(taps) + 1, image.shape[1]), image.dtype)
+        for i in range(len(taps)):
+            out += taps[i] * image[i : i + len(out)]
+        return out
+
+    check(filtered, whole(300, 500), whole(21), exact=True)
+    assert "rows" in families(filtered, whole(300, 500), whole(21))

@@ -83,7 +83,7 @@ class _Visitor:
     def _freed(self, loop: For, carried: frozenset[Place]) -> Block:
         if not carried and self._is_parallel(loop):
             return (self._as_stage(loop.axis, loop.body, None),)
-        if not carried and accumulation_in(loop):
+        if not carried and accumulation_in(loop) and not _updates_slices(loop):
             return (replace(loop, order=Order.ACCUMULATION),)
         if not carried:
             return self._sunk(loop) or _in_registers(loop, carried)
@@ -173,6 +173,14 @@ def _in_registers(loop: For, carried: frozenset[Place]) -> Block:
 
 def _stages(block: Iterable[Statement]) -> list[Stage]:
     return [item for item in all_statements(block) if isinstance(item, Stage)]
+
+
+def _updates_slices(loop: For) -> bool:
+    """Whether each step is a large regular stage, like `out += ...`, which is faster than any tally."""
+    written = (access for access in dependence.accesses(loop.body) if access.writes)
+    is_regular = not any(at.buffers for access in written for at in access.indices)
+    least = max(index.typical(loop.axis.extent), _FEW_TERMS)
+    return is_regular and any(index.typical(stage.points) > least for stage in _stages(loop.body))
 
 
 def _are_independent(positions: Iterable[Var], loop: For) -> bool:

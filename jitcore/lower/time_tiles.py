@@ -178,6 +178,8 @@ class _Tiling:
         most = target.threads * (4 if is_long else 1) if shares else 1
         # Threads with shorter runs of the same rows would prefetch each other's lines.
         pieces = index.clamp(self.rows // max(width, least_height // 2), 1, most)
+        if shares and index.typical(pieces) == 1:
+            return None  # the stages may find more to share out by themselves
         height = max(_FRONT_BYTES // row_bytes, least_height)
         if not self.is_skewed:
             return self._group(0, self.loop.axis.extent, pieces, height)
