@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitcore.ir import index, scalar
 from jitcore.ir.buffer import Buffer
@@ -98,11 +98,24 @@ class _Lag:
         return max(self.first.values()) + self.per_step * (steps - 1)
 
 
+def _with_edges_apart(body: Block) -> Block:
+    """Merging joins the conditions on opposite edges of a grid, which a front passes at different times."""
+    rank = max((len(item.axes) for item in body if isinstance(item, Stage)), default=0)
+    result: list[Statement] = []
+    for item in body:
+        is_edge = isinstance(item, Stage) and len(item.axes) < rank and not item.reduction
+        if is_edge and isinstance(item, Stage) and all(isinstance(store, Store) for store in item.body):
+            result += (replace(item, body=(store,)) for store in item.body)
+        else:
+            result.append(item)
+    return tuple(result)
+
+
 def _tiled(loop: For, defined: Set[Place], target: CpuTarget) -> Block | None:
     if loop.order is not Order.STRICT or not contains(loop.body, Stage) or contains(loop.body, Callback):
         return None
     allocations = [item for item in loop.body if isinstance(item, Allocate)]
-    body = tuple(item for item in loop.body if not isinstance(item, Allocate))
+    body = _with_edges_apart(tuple(item for item in loop.body if not isinstance(item, Allocate)))
     written = {place for place in writes_of(body) if isinstance(place, Buffer)}
     written -= {item.buffer for item in all_statements(body) if isinstance(item, Allocate)}
     # What only computes scalars is repeated by every task.

@@ -175,7 +175,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
         total = as_index(np.sum(counts))
         primitives.check(scalar.all_of([total >= 0, total <= MAX_EXTENT]), ValueError, "array is too big")
         # An element's source is the number of runs that end at or before it.
-        ends = np.zeros_like(counting(index.clamp(total, 0, MAX_EXTENT) + 1))
+        ends: Any = np.zeros_like(counting(index.clamp(total, 0, MAX_EXTENT) + 1))
         np.add.at(ends, np.cumsum(counts), 1)
         sources = np.cumsum(ends[:-1])
     return in_order(subscripted(array, axis, sources), None)
