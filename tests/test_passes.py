@@ -595,3 +595,30 @@ def test_the_last_panel_of_a_product_does_not_divide_by_zero():
         return out
 
     check_each(product, [(whole(40, 13, dtype="i8"), 99 * whole(13, n, dtype="i8")) for n in (21, 19, 35)])
+
+
+def corners_after_a_sibling(a, x, steps):
+    y = np.exp(x)
+    for i in range(len(x)):
+        x[i] = np.cumsum(a[: i + 1, : i + 1], axis=0)[::-1].sum() + y[i]
+    return y
+
+
+def prefixes_in_time(a, x, steps):
+    for _ in range(steps):
+        for i in range(len(x)):
+            sums = np.cumsum(a[i, : i + 1])
+            x[i] += (sums * sums[::-1]).sum() * 1e-3
+        a[1:] += x[:-1, None] * 1e-3
+
+
+def squares_that_grow_in_time(a, x, steps):
+    for step in range(steps):
+        for i in range(len(x)):
+            sums = np.cumsum(np.outer(a[i, : step + 2], a[i, : step + 2]), axis=0)
+            x[i] += (sums * sums[::-1]).sum() * 1e-3
+
+
+@pytest.mark.parametrize("function", [corners_after_a_sibling, prefixes_in_time, squares_that_grow_in_time])
+def test_a_parallel_loop_has_temporaries_whose_shape_changes(function, passes, quick_backend):
+    check(function, noise(300, 300), noise(300, seed=1), 3, backend=quick_backend)

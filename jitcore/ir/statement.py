@@ -358,6 +358,11 @@ def writes_of(block: Iterable[Statement]) -> frozenset[Place]:
     return frozenset[Place]().union(*(statement.writes for statement in block))
 
 
+def allocation_sizes(block: Iterable[Statement]) -> frozenset[Var]:
+    """The variables in the shapes of what `block` allocates, at any depth."""
+    return variables_of(n for s in all_statements(block) if isinstance(s, Allocate) for n in s.buffer.shape)
+
+
 def contains(block: Iterable[Statement], *kinds: type[Statement]) -> bool:
     return any(not statement.kinds.isdisjoint(kinds) for statement in block)
 
@@ -383,7 +388,7 @@ def map_statements(block: Block, rule: Callable[[Statement], Iterable[Statement]
 
 
 def substitute(block: Block, values: Mapping[Var, Index]) -> Block:
-    """Replaces the reads of variables."""
+    """Replaces the reads of variables, but not in the shapes of buffers."""
     return map_expressions(block, scalar.substitution(values)) if values else block
 
 

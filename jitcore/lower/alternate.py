@@ -19,6 +19,7 @@ from jitcore.ir.statement import (
     Order,
     Statement,
     Store,
+    allocation_sizes,
     contains,
     map_blocks,
     relocate,
@@ -111,8 +112,7 @@ def _alternating(loop: For) -> Block:
         return (*step(2 * number, False), *(item for item in second if not isinstance(item, Allocate)))
 
     steps = index.maximum(loop.axis.extent, 0)
-    sizes = variables_of(n for item in loop.body if isinstance(item, Allocate) for n in item.buffer.shape)
-    if not sizes.isdisjoint(loop.writes):
+    if not allocation_sizes(loop.body).isdisjoint(loop.writes):
         return (loop,)
     borders = (
         item

@@ -5,13 +5,14 @@ Nothing is then allocated inside loops, and a chain of stages needs only as much
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import functools
+from dataclasses import dataclass, field, replace
 
 from jitcore.ir import index
-from jitcore.ir.buffer import Buffer, Space
-from jitcore.ir.expr import Index, Var
+from jitcore.ir.buffer import Buffer, Space, memory_order
+from jitcore.ir.expr import Index, Load, Var, variables_of
 from jitcore.ir.loop import LoopProgram, Slot, buffers_in
-from jitcore.ir.statement import Allocate, Block, Statement, all_statements, map_statements
+from jitcore.ir.statement import Allocate, Block, For, Statement, all_statements, map_statements, relocate
 
 # A bound may overstate a size by this many elements; with more to spare, memory is allocated as needed.
 _WASTE = 1 << 22
@@ -29,6 +30,30 @@ def close_bound(buffer: Buffer, known: frozenset[Var]) -> Index | None:
     """`bounded_size`, if it is near enough to the truth to set that much memory aside in advance."""
     bound = bounded_size(buffer, known)
     return None if bound is None or index.typical(bound) > 4 * index.typical(buffer.size) + _WASTE else bound
+
+
+def with_steady_shapes(loop: For, known: frozenset[Var]) -> For:
+    """The loop with room for the largest iteration along each axis of what it allocates.
+
+    Substitution does not reach into a buffer, so a loop whose position is to be replaced needs this first.
+    """
+    known = known | {place for place in loop.reads - loop.writes if isinstance(place, Var)}
+    roomy: dict[Buffer, Buffer] = {}
+    for item in all_statements(loop.body) if Allocate in loop.kinds else ():
+        if isinstance(item, Allocate) and not variables_of(item.buffer.shape).isdisjoint(loop.writes):
+            old = item.buffer
+            bounds = [index.bound_over(extent, known) for extent in old.shape]
+            shape = [index.maximum(bound, 0) for bound in bounds if bound is not None]
+            if len(shape) == len(bounds):
+                roomy[old] = Buffer.dense(old.name, old.dtype, shape, order=memory_order(old.strides))
+
+    def allocation(item: Statement) -> Block:
+        if isinstance(item, Allocate) and item.buffer in roomy:
+            return (replace(item, buffer=roomy[item.buffer]),)
+        return (item,)
+
+    moves = {old: functools.partial(Load, new) for old, new in roomy.items()}
+    return replace(loop, body=map_statements(relocate(loop.body, moves), allocation)) if roomy else loop
 
 
 @dataclass

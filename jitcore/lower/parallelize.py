@@ -32,7 +32,7 @@ from jitcore.ir.statement import (
     writes_of,
 )
 from jitcore.lower import dependence
-from jitcore.lower.buffers import close_bound
+from jitcore.lower.buffers import close_bound, with_steady_shapes
 from jitcore.lower.folds import as_folds
 from jitcore.lower.forward import forward_block, forward_values, outcome, without_branch
 from jitcore.lower.recurrences import accumulation_in, as_extreme, as_scan
@@ -82,7 +82,7 @@ class _Visitor:
 
     def _freed(self, loop: For, carried: frozenset[Place]) -> Block:
         if not carried and self._is_parallel(loop):
-            return (self._as_stage(loop.axis, loop.body, None),)
+            return (self._as_stage(loop.axis, with_steady_shapes(loop, self.known).body, None),)
         if not carried and accumulation_in(loop) and not _updates_slices(loop):
             return (replace(loop, order=Order.ACCUMULATION),)
         if not carried:
@@ -94,7 +94,7 @@ class _Visitor:
             if (scan := as_scan(marked)) and carried == {*scan.running} and self._is_parallel(loop):
                 others = (*scan.before, *scan.after)
                 if carried.isdisjoint(reads_of(scan.before) | writes_of(others)):
-                    return (marked,)
+                    return (with_steady_shapes(marked, self.known),)
         return _in_registers(loop, carried)
 
     def _is_parallel(self, loop: For) -> bool:
@@ -127,7 +127,8 @@ class _Visitor:
         return stage if stage.reduction or inner.reduction else replace(inner, axes=(axis, *inner.axes))
 
     def _as_reduction(self, loop: For, carried: frozenset[Place]) -> Block | None:
-        if (folded := as_folds(loop, carried)) is None or not self._is_parallel(loop):
+        folded = as_folds(with_steady_shapes(loop, self.known), carried)
+        if folded is None or not self._is_parallel(loop):
             return None
         body, reduction, finish = folded
         return self._as_stage(loop.axis, body, reduction), finish

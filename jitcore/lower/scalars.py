@@ -23,6 +23,7 @@ from jitcore.ir.statement import (
     Statement,
     Store,
     all_statements,
+    allocation_sizes,
     map_statements,
     when,
 )
@@ -32,9 +33,7 @@ def tidy_scalars(program: StageProgram) -> StageProgram:
     statements = list(all_statements(program.body))
     assignments = collections.Counter(place for item in statements for place in item.targets)
     # Buffers and bounds refer to symbols by name, so those have to stay.
-    pinned = variables_of(
-        size for item in statements if isinstance(item, Allocate) for size in item.buffer.shape
-    )
+    pinned = allocation_sizes(program.body)
     values: dict[Expr, Expr] = {}
     replace = scalar.Rewriter(lambda node: values.get(node, node))
 

@@ -30,6 +30,7 @@ from jitcore.ir.statement import (
     Statement,
     Store,
     all_statements,
+    allocation_sizes,
     contains,
     map_blocks,
     repeat,
@@ -121,8 +122,7 @@ def _tiled(loop: For, defined: Set[Place], target: CpuTarget) -> Block | None:
     # What only computes scalars is repeated by every task.
     scalars = [item for item in body if isinstance(item, Assign | Check) and written.isdisjoint(item.reads)]
     others = [item for item in body if item not in scalars]
-    sizes = variables_of(expr for item in allocations for expr in item.expressions)
-    if any(item.resize for item in allocations) or not sizes.isdisjoint(loop.writes):
+    if any(item.resize for item in allocations) or not allocation_sizes(loop.body).isdisjoint(loop.writes):
         return None
     if not all(isinstance(item, Stage | Store) for item in others):
         return None
