@@ -8,7 +8,17 @@ from jitcore.ir.dtypes import BOOL
 from jitcore.ir.expr import TRUE, Var, as_expr
 from jitcore.ir.index import Axis
 from jitcore.ir.stage import Stage, work
-from jitcore.ir.statement import Assign, Block, For, Order, Statement, While, contains, substitute
+from jitcore.ir.statement import (
+    Assign,
+    Block,
+    For,
+    Order,
+    Statement,
+    While,
+    allocation_sizes,
+    contains,
+    substitute,
+)
 
 # The operations of one launch, which take a single item some milliseconds.
 _LAUNCH_WORK = 1 << 20
@@ -40,5 +50,8 @@ def in_launches(loop: Statement) -> tuple[Block, For | While] | None:
     total = Var("steps", lower=0)
     launch = Axis.over(index.ceil_divide(total, steps), "launch")
     part = Axis.over(index.minimum(steps, total - launch.var * steps), loop.axis.var.name)
-    body = substitute(loop.body, {loop.axis.var: launch.var * steps + part.var})
+    step, at = loop.axis.var, launch.var * steps + part.var
+    # Substitution does not reach the shape of a buffer.
+    is_named = step in allocation_sizes(loop.body)
+    body = (Assign.one(step, at), *loop.body) if is_named else substitute(loop.body, {step: at})
     return (Assign.one(total, index.maximum(as_expr(extent), 0)),), For(launch, (For(part, body),))
