@@ -1,5 +1,7 @@
 """What cannot be compiled still runs, once per call and in order, with one warning."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,18 @@ def test_handlers_see_errors_that_depend_on_data():
             return -1.0
 
     assert run_twice(lookup, noise(3), np.array([5]))[0] == (-1.0, -1.0)
+
+
+def test_a_written_argument_that_overlaps_itself_runs_in_numpy():
+    def bump(windows):
+        windows += 1
+        return windows.sum()
+
+    jitted = jitcore.jit(bump, backend="llvm")
+    # The first three leave the stride to run time, which the last then fits.
+    for step in (4, 5, 6, 2):
+        ours, theirs = np.arange(200.0), np.arange(200.0)
+        views = [np.lib.stride_tricks.as_strided(x, (30, 3), (8 * step, 8)) for x in (ours, theirs)]
+        with pytest.warns(jitcore.FallbackWarning, match="overlap") if step < 3 else contextlib.nullcontext():
+            assert jitted(views[0]) == bump(views[1])
+        np.testing.assert_array_equal(ours, theirs)

@@ -203,6 +203,9 @@ class Tracer:
         }
         if writes and world.inputs.copies:
             raise UnsupportedError(MISALIGNED)
+        for item in inputs:
+            if item.declaration.value in writes:
+                world.inputs.require_separate_elements(item)
         name, nodes = getattr(self.function, "__name__", "function"), builder.prologue + builder.scope.nodes
         checks = [node.failure for node in all_nodes(nodes) if isinstance(node, Check)]
         reasons = [failure.message for failure in checks if failure.builtin is AssumptionError]

@@ -19,8 +19,8 @@ from jitcore.frontend.guards import Guards
 from jitcore.ir import graph, index
 from jitcore.ir.buffer import dense_strides, memory_order
 from jitcore.ir.dtypes import INDEX, INT64, dtype_of
-from jitcore.ir.expr import Index, Var
-from jitcore.tracing.array import Array, Kind
+from jitcore.ir.expr import Index, Var, variables_of
+from jitcore.tracing.array import SELF_OVERLAP, Array, Kind
 from jitcore.tracing.builder import Storage
 from jitcore.tracing.primitives import MAX_EXTENT
 
@@ -150,6 +150,17 @@ class Inputs:
             self.read_only.append(source)
         return Array(storage)
 
+    def require_separate_elements(self, item: Input) -> None:
+        """For an input that is written: every pass takes different indices for different memory."""
+        value, strides = item.declaration.value, item.declaration.strides
+        if not isinstance(item.example, np.ndarray) or strides == dense_strides(value.shape, value.order):
+            return
+        overlaps = _overlaps_itself(item.example)
+        if variables_of([*value.shape, *strides]):
+            self._guard(f"{self._hold(_overlaps_itself)}({item.source}) is {overlaps}")
+        if overlaps:
+            raise UnsupportedError(SELF_OVERLAP)
+
     def _extent(self, source: str, axis: int, extent: int) -> Index:
         if (source, axis) in self._history.opened:
             return self._history.opened[source, axis]
@@ -206,6 +217,16 @@ def view_of(array: Any, offset: int, shape: tuple[int, ...], strides: tuple[int,
     as_strided = np.lib.stride_tricks.as_strided
     start = as_strided(array, (2,), (offset * array.itemsize,))[1:]
     return as_strided(start, shape, [stride * array.itemsize for stride in strides])
+
+
+def _overlaps_itself(array: Any) -> bool:
+    """Whether some axis steps less far than the finer ones reach, as those of a sliding window do."""
+    reach = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < reach and array.size:
+            return True
+        reach += stride * (extent - 1)
+    return False
 
 
 def _element_strides(array: Any) -> tuple[int, ...]:

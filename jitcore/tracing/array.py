@@ -19,6 +19,8 @@ from jitcore.ir.expr import Const, Expr, Index, Var
 from jitcore.tracing.builder import Layout, Storage, current, is_tracing
 from jitcore.tracing.view import IndexMap, View, positions_over
 
+SELF_OVERLAP = "the elements of the array being written overlap one another"
+
 
 class Kind(enum.Enum):
     """What the traced object would be in eager Python."""
@@ -175,7 +177,7 @@ class Array:
             raise error_like(ValueError, "assignment destination is read-only")
         layout = zip(self.steps, self.extents, strict=True)
         if 0 not in self.extents and any(step == 0 and extent != 1 for step, extent in layout):
-            raise UnsupportedError("the elements of the array being written overlap one another")
+            raise UnsupportedError(SELF_OVERLAP)
 
     def assign(self, source: Array) -> None:
         """Overwrites the elements with those of `source`, which has the same shape and type."""
