@@ -7,6 +7,7 @@ import pytest
 
 import jitcore
 
+from .guarded import guarded_backend
 from .support import assert_same, check
 
 
@@ -58,3 +59,11 @@ def test_a_file_that_is_edited_and_run_again(tmp_path):
     for step in ("1", "200"):
         path.write_text(f"def program(x):\n    if x[0] > 0:\n        x += {step}\n")
         check(runpy.run_path(str(path))["program"], np.ones(2))
+
+
+def test_the_tail_of_a_rolled_row_stays_inside_its_buffer():
+    def program(x, y, z):
+        return np.roll(x[:, None, None] + (y[:, None] + z), 1, axis=0).argmin(axis=1)
+
+    rows = [digits(70, dtype="f4", seed=seed) for seed in range(3)]
+    check(program, *rows, backend=guarded_backend("llvm", "end"))

@@ -36,6 +36,16 @@ def _leading_lanes(guard: Expr, lanes: int) -> int | None:
     return None
 
 
+def _uniform_and_varying(guard: Expr) -> tuple[Expr, Expr]:
+    """`guard` as a conjunction of what is the same in every lane, and the rest."""
+    if guard.lanes == 1:
+        return guard, TRUE
+    if not is_apply(guard, "and"):
+        return TRUE, guard
+    first, second = map(_uniform_and_varying, guard.operands)
+    return first[0] & second[0], first[1] & second[1]
+
+
 def _tail_length(guard: Expr, lanes: int) -> Expr | None:
     """The same, if that is only known at run time, and is not all of them."""
     is_tail = is_apply(guard, "less") and guard.operands[0] is Lane(lanes) and guard.operands[1].lanes == 1
@@ -98,6 +108,11 @@ class MemoryWriter(ValueWriter):
         element, kind, align = type_of(dtype), type_of(dtype, lanes), ("i32", str(dtype.size))
         stride, start = (index.linear_in(offset, Lane(lanes)) or (None, 0)) if lanes > 1 else (1, offset)
         count = _leading_lanes(guard, lanes)
+        uniform, varying = _uniform_and_varying(guard)
+        if uniform is not TRUE and varying is not TRUE and _leading_lanes(varying, lanes) is not None:
+            # Under a mask with one half known to be off, LLVM 22 may read that half, past the buffer's end.
+            masked_by_lane = functools.partial(self._load, buffer, offset, varying, lanes)
+            return self.either(self.value(uniform), kind, masked_by_lane, lambda: "zeroinitializer")
 
         def block(first: Index, length: int) -> str:
             pointer = self.address(buffer, first)
