@@ -111,8 +111,10 @@ class KernelGenerator:
     def sweep(self, fields, fixed, rank):
         target, other, margins = self.pick(*fields), self.pick(*fields), self.margins(rank)
         inner, value = self.window(target, margins, False), self.taps([*fields, *fields, fixed], margins)
+        # A plain sum of floats may be reordered, and would then round differently.
+        damping = f" - 0.125 * {inner}" * (self.dtype[0] == "f")
         return self.pick(
-            *[[f"{inner} {self.pick('=', '=', '+=', '-=')} {value}"]] * 4,
+            *[[f"{inner} {self.pick('=', '=', '+=', '-=')} {value}{damping}"]] * 4,
             *[[f"{inner} = {self.taps([other], margins)}"]] * 3,
             [f"old = {target}.copy()", f"{inner} = {self.taps(['old', other], margins)}"],
             [f"{target}{self.pick('', '[:]')} = {self.neighbours(fields, rank)}"],
