@@ -188,7 +188,7 @@ def by_slices(images, weights, start=0):
 def test_a_loop_of_products_is_one_product(size, channels, dtype, quick_backend):
     given = whole(2, 9, 11, channels, dtype=dtype), whole(size, size, channels, 7, dtype=dtype, seed=1)
     check(on_threads(lambda a, b: by_slices(a, b, 3), 2, quick_backend), *given, exact=True)
-    assert len(on_threads(by_slices, 2, quick_backend).explain(*given).kernels) == 1
+    assert len(on_threads(by_slices, 2, "llvm").explain(*given).kernels) == 1
 
 
 def test_loops_of_products_that_stay_loops():

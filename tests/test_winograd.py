@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import jitcore
 from jitcore import ops
 from jitcore.ir.statement import all_statements
 from tests.support import assert_same
@@ -11,6 +12,13 @@ from tests.test_tiles import as_model, by_slices, dense, on_threads
 
 def without_zeros(*shape, dtype="f4", seed=0):
     return np.random.default_rng(seed).choice([-3, -2, -1, 1, 2, 3], shape).astype(dtype)
+
+
+@pytest.fixture
+def two_threads():
+    """The schedule of a small image depends on how many threads share it."""
+    with jitcore.Environment(cpu_threads=2):
+        yield
 
 
 def is_transformed(function, *arguments):
@@ -37,7 +45,7 @@ def test_whole_numbers_stay_exact(shape, outputs, dtype, threads, vector_backend
 
 
 @pytest.mark.parametrize("shape", [(1, 22, 17, 24), (1, 15, 16, 16), (2, 8, 8, 32), (1, 5, 6, 40)])
-def test_constant_filters_in_a_model(shape):
+def test_constant_filters_in_a_model(shape, two_threads):
     image, filters = without_zeros(*shape), without_zeros(32, 3, 3, shape[3], seed=1)
     assert_same(as_model(filters, image)(image), dense(image, filters), exact=True)
     assert is_transformed(as_model(filters, image))

@@ -32,6 +32,8 @@ _NUMPY_NAMES = {
 }
 _RESERVED = "status", "runtime", "resources", "host", "should_stop"
 SPECIAL_FUNCTIONS = {"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma, "tgamma": math.gamma}
+# CPython builds a longer tuple from a list, which Numba does not always recognise.
+_LONGEST_TUPLE = 30
 
 
 def _like_c(name: str, function: Callable[[float], float]) -> Callable[[float], float]:
@@ -191,6 +193,12 @@ class PythonWriter(SourceWriter):
             return
         values = self.evaluate(statement.expressions)
         match statement:
+            case Assign() if len(values) > _LONGEST_TUPLE:
+                held = [self.names.fresh("new") for _ in values]
+                for name, value in zip(
+                    [*held, *map(self.names, statement.variables)], [*values, *held], strict=True
+                ):
+                    self.line(f"{name} = {value}")
             case Assign():
                 self.line(f"{', '.join(map(self.names, statement.variables))} = {', '.join(values)}")
             case Store():

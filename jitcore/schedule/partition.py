@@ -54,6 +54,12 @@ def partition(program: StageProgram, is_small: Callable[[Statement], bool]) -> P
         touches = any(isinstance(place, Buffer) for place in places) or not produced.isdisjoint(places)
         return touches or contains([statement], Stage, For, While)
 
+    def waits(statement: Statement, earlier: Statement) -> bool:
+        """The flat size of an empty result says nothing of its other extents, which allocating it needs."""
+        views = (view for view in program.signature.results if view.buffer in statement.targets)
+        extents = variables_of(extent for view in views for extent in view.shape)
+        return conflict(earlier, statement) or not extents.isdisjoint(earlier.writes)
+
     def group(block: Block) -> Block:
         result: list[Statement] = []
         run: list[Statement] = []
@@ -69,13 +75,18 @@ def partition(program: StageProgram, is_small: Callable[[Statement], bool]) -> P
             movable = isinstance(statement, Allocate) or (
                 isinstance(statement, Assign) and not needs_kernel(statement)
             )
-            if movable and not any(conflict(earlier, statement) for earlier in run):
+            if movable and not any(waits(statement, earlier) for earlier in run):
                 result.append(statement)
             elif isinstance(statement, Allocate):
                 close()
                 result.append(statement)
             elif fits(statement) and (run or needs_kernel(statement)):
                 run.append(statement)
+            elif isinstance(statement, Stage) and statement.reduction:
+                # Its results need cells too. It runs alone, once the host knows the sizes of its temporaries.
+                close()
+                run.append(statement)
+                close()
             else:
                 close()
                 result.append(statement if isinstance(statement, Stage) else map_blocks(statement, group))
@@ -109,6 +120,10 @@ def _add_cells(body: Block, program: StageProgram, produced: set[Place]) -> Part
                     item for item in all_statements([statement]) if isinstance(item, Stage | For | Allocate)
                 )
                 on_host.update(variables_of(expr for item in nested for expr in _sizes(item)))
+            else:
+                buffers = (item.buffer for item in all_statements([statement]) if isinstance(item, Allocate))
+                loose = (item for item in buffers if close_bound(item, program.signature.variables) is None)
+                on_host.update(variables_of(size for item in loose for size in item.shape) - statement.writes)
             places = (
                 statement.reads - statement.writes if statement.axes else statement.reads | statement.writes
             )

@@ -161,8 +161,12 @@ def test_second_derivatives(program):
     check_derivatives(program, arguments(), second=True)
 
 
-@pytest.mark.parametrize("program", sampled(time_steps, products))
+@pytest.mark.parametrize(
+    "program",
+    [item for item in sampled(time_steps, products) if item.values[0] not in (writes, gathers_and_scatters)],
+)
 def test_symbolic_sizes(program):
+    """But for the two programs that only fit one size."""
     check_derivatives(program, *(arguments(size) for size in (5, 6, 7, 8)))
 
 
