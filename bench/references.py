@@ -1,5 +1,6 @@
 """NumPy's answers, computed once and kept on disk. Of a long array, both ends and a sample are kept."""
 
+import dataclasses
 import hashlib
 import inspect
 import os
@@ -26,6 +27,8 @@ class Reference(NamedTuple):
 
 
 def leaves(value):
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, tuple | list):
