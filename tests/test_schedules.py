@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import jitcore
+from jitcore.ir.expr import is_apply, walk
+from jitcore.ir.statement import Store, all_expressions, all_statements
 
 from .support import assert_same, check, noise
 
@@ -181,3 +183,23 @@ def test_sums_of_shifted_slices_are_one_pass():
 
     check(filtered, whole(300, 500), whole(21), exact=True)
     assert "rows" in families(filtered, whole(300, 500), whole(21))
+
+
+def test_slices_of_run_time_length_run_in_vectors():
+    def lagged(x, lags):
+        out = np.zeros(len(lags), x.dtype)
+        for i, lag in enumerate(lags):
+            out[i] = (x[lag:] * x[: len(x) - lag]).sum()
+            x[lag:] = -x[lag:]
+        return out
+
+    x, lags = whole(5003), np.array([0, 7, 5002, 5003, 19])
+    program = check(lagged, x, lags, exact=True).explain(x, lags).program
+    statements = list(all_statements(item for kernel in program.kernels for item in kernel.body))
+    assert any(
+        item.value.lanes > 1 for item in statements if isinstance(item, Store) and item.buffer.name == "x"
+    )
+    sums = (
+        node for node in walk(all_expressions([*program.body, *statements])) if is_apply(node, "multiply_add")
+    )
+    assert any(node.lanes > 1 for node in sums)

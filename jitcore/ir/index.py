@@ -529,6 +529,9 @@ def _typical(value: Expr) -> int:
             return values[0] * values[1]
         case Apply(operation="floordiv"):
             return values[0] // max(values[1], 1)
+        # Few positions count from the end, and taking the larger arm would leave nothing of a slice.
+        case Apply(operation="select", operands=(Apply(operation="less", operands=(at, Const(value=0))), *_)):
+            return values[1 if typical(at) < 0 else 2]
         case Apply(operation="minimum" | "maximum" | "select"):
             return (min if value.operation == "minimum" else max)(values[-2:])
     low, high = interval(value)

@@ -120,9 +120,7 @@ def stop_when_settled(loop: Statement) -> Block:
 def _versioned_loops(stage: Stage, vector_bytes: int) -> Block:
     """A size that is only known at run time may turn out to be one and broadcast, which multiplies a position
     by zero instead of one. That is rare, so only the case where nothing does gets vectors."""
-    nodes = (
-        walk(all_expressions([stage])) if vector_bytes and stage.is_innermost and not stage.reduction else []
-    )
+    nodes = walk(all_expressions([stage])) if vector_bytes and stage.is_innermost else []
     factors = [
         node
         for node in nodes
@@ -136,7 +134,8 @@ def _versioned_loops(stage: Stage, vector_bytes: int) -> Block:
     )
     assert isinstance(usual, Stage)
     condition = scalar.all_of(factor.operands[0] for factor in factors)
-    return when(condition, _stage_loops(usual, vector_bytes), _stage_loops(stage, 0))
+    start = (Assign(stage.reduction.results, stage.reduction.combiner.identity),) if stage.reduction else ()
+    return (*start, *when(condition, _stage_loops(usual, vector_bytes), _stage_loops(stage, 0)))
 
 
 def _stage_loops(stage: Stage, vector_bytes: int) -> Block:
