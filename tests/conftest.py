@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,8 @@ import jitcore
 from jitcore.backends.numba.interpreter import InterpreterBackend
 from tests.guarded import guarded_backend
 
+# A shell starts background jobs with Ctrl-C ignored, and the tests that send it would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Verifies the IR after every pass.
 os.environ.setdefault("JITCORE_DEBUG", "1")
 # Tests count compiles, and must not depend on what an earlier one left on disk.
