@@ -21,8 +21,8 @@ from jitcore.target import usable_processors
 
 # Per second, as measured on an H100 and the 16 threads of its host. The first three are for each thread or
 # unit.
-_CPU_OPERATIONS, _CPU_BYTES, _DEVICE_OPERATIONS = 1e11, 4.5e9, 2e11
-_MOST_CPU_BYTES = 8e10
+_CPU_OPERATIONS, _CPU_BYTES, _DEVICE_OPERATIONS = 1e11, 1.2e10, 2e11
+_MOST_CPU_BYTES = 7.2e10
 _BUS_BYTES, _FRESH_BYTES = 2.4e10, 2.2e10  # a result also has to be given its pages
 # In seconds: a launch, a call's copies, and one statement of a loop that a single work-item runs.
 _LAUNCH, _CALL, _SERIAL_STEP = 9e-6, 5e-5, 1e-8

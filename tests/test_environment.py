@@ -170,6 +170,7 @@ def test_accelerator_mask():
 def test_arrays_go_to_a_device_only_when_the_work_pays(monkeypatch):
     jitcore.register_backend("card", Card, priority=15, hardware=Accelerator.GPU)
     monkeypatch.setattr(type(InterpreterBackend(jitcore.EnvironmentOptions()).target), "parallelism", 100)
+    monkeypatch.setattr("jitcore.placement.usable_processors", lambda: 2)
     large = np.broadcast_to(np.float32(1), (4000, 4000))
     assert jitcore.jit(lambda x: x @ x).explain(large).backend == "card"
     assert jitcore.jit(double).explain(large).backend == "llvm"
