@@ -1,4 +1,4 @@
-"""Programs that no pass or constant was tuned on. One that is tuned on has to give way to a new one."""
+"""Programs written after the tuning, to show how far it carries. Do not tune on them."""
 
 import numpy as np
 
