@@ -36,6 +36,7 @@ from jitcore.ir.statement import (
     While,
     all_statements,
     contains,
+    reads_of,
     writes_of,
 )
 
@@ -331,6 +332,10 @@ class _KernelWriter(SourceWriter):
         kernel, written = self.kernel, writes_of(self.kernel.body)
         # `restrict` would let the compiler keep in a register what another item changes across a barrier.
         exchanged = written if contains(kernel.body, Barrier, Atomic) else frozenset()
+        # A choice between two loads may become one load, which must not pass for a read of constant memory.
+        barriers = (item for item in all_statements(kernel.body) if isinstance(item, Barrier))
+        if any(barrier.spaces != {Space.GROUP} for barrier in barriers):
+            exchanged |= {*kernel.buffers} if written & reads_of(kernel.body) & {*kernel.buffers} else set()
         parameters = [
             f"__global {'const ' * (buffer not in written)}{'volatile ' * isinstance(buffer, VolatileBuffer)}"
             f"{self.type(buffer.dtype, stored=True)} "
